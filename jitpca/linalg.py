@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,13 +10,12 @@ import numpy as np
 
 from . import checks, threads
 from .checks import DEFAULT_OPTIONS, FLOAT64, Array, ConvergenceError, result_dtype
-from .inputs import as_table, readable
+from .inputs import READABLE, as_table, readable
 from .kernels import accuracy, symmetric, whole
 from .kernels.centering import HIGH
 from .kernels.covariance import SQUARES
-from .routes.eigen import preconditioned_jacobi
 
-_LARGEST_UNPREPARED = 60  # beyond this size, finding a good start first saves more sweeps than it costs
+_LARGEST_UNPREPARED = 19  # beyond this size, finding a good start first saves more sweeps than it costs
 _ONE_CALL_CELLS = 2**18  # up to this size, threads and the Python around them do not pay
 
 
@@ -79,13 +79,12 @@ def eigh(A: Any) -> EighResult:
     >>> eigh([[2, 1], [1, 2]]).eigenvalues
     array([1., 3.])
     """
-    # A small matrix of a dtype that has been solved before needs no checks but these.
-    if type(A) is np.ndarray and A.ndim == 2 and (known := _ENTRIES.get(A.dtype)):
-        (p, columns), (entry, dtype) = A.shape, known
-        if 0 < p == columns <= _LARGEST_UNPREPARED and A.flags.aligned:
-            values, vectors = np.empty(p, dtype), np.empty((p, p), dtype)
-            if entry(A, values, vectors) == symmetric.SOLVED:
-                return tuple.__new__(EighResult, (values, vectors))  # the class's own constructor is slow
+    # For a small matrix the checks would cost as much as the work, so their outcome is remembered for each shape.
+    if type(A) is np.ndarray and (plan := _plan_one_matrix(A.shape, A.dtype)) and A.flags.aligned:
+        entry, p, dtype = plan
+        values, vectors = np.empty(p, dtype), np.empty(A.shape, dtype)
+        if entry(A, values, vectors) == symmetric.SOLVED:
+            return tuple.__new__(EighResult, (values, vectors))  # the class's own constructor is slow
     a = readable(checks.real_array(A, "A"))
     shape = a.shape
     if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
@@ -93,28 +92,26 @@ def eigh(A: Any) -> EighResult:
     dtype = result_dtype(a.dtype)
     if a.size > 2**20:
         checks.require_memory(
-            a.size * dtype.itemsize + 80.0 * shape[-1] ** 2, f"eigh of shape {shape}", "pass a part at a time"
+            a.size * dtype.itemsize + 96.0 * shape[-1] ** 2, f"eigh of shape {shape}", "pass a part at a time"
         )
     values, vectors = np.empty(shape[:-1], dtype), np.empty(shape, dtype)
     if len(shape) > 2:
         _solve_stack(a, values, vectors)
-    elif status := _one_matrix(a, values, vectors):
+    elif status := _solver(shape[0])(a, values, vectors):
         raise _refusal(status, a, "A", dtype)
     return EighResult(values, vectors)
 
 
-_ENTRIES: dict[np.dtype, Any] = {}
+def _solver(p: int) -> Any:
+    return symmetric.eigenpairs if p <= _LARGEST_UNPREPARED else symmetric.prepared_eigenpairs
 
 
-def _one_matrix(a: Array, values: Array, vectors: Array) -> int:
-    if len(a) > _LARGEST_UNPREPARED and (pairs := preconditioned_jacobi(a)):
-        with np.errstate(over="ignore"):
-            values[:], vectors[:] = pairs.values[::-1], pairs.axes[::-1].T
-        accuracy.orient(vectors.T, values)
-        return symmetric.SOLVED if np.isfinite(values).all() else symmetric.OUT_OF_RANGE
-    if a.dtype not in _ENTRIES:
-        _ENTRIES[a.dtype] = symmetric.eigenpairs.entry(a, values, vectors), values.dtype
-    return _ENTRIES[a.dtype][0](a, values, vectors)
+@functools.lru_cache(256)
+def _plan_one_matrix(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int, np.dtype] | None:
+    if not (len(shape) == 2 and 0 < shape[0] == shape[1] <= 200 and dtype in READABLE):
+        return None
+    results = np.empty(0, result_dtype(dtype))
+    return _solver(shape[0]).entry(np.empty((0, 0), dtype), results, results), shape[0], results.dtype
 
 
 def _solve_stack(a: Array, values: Array, vectors: Array) -> None:
@@ -125,7 +122,7 @@ def _solve_stack(a: Array, values: Array, vectors: Array) -> None:
         if p <= symmetric.LARGEST_IN_LANES:
             status, index = symmetric.stacked_eigenpairs(stack[part].reshape(-1, p * p), p, values[part], vectors[part])
         else:
-            statuses = (_one_matrix(*each) for each in zip(stack[part], values[part], vectors[part], strict=True))
+            statuses = (_solver(p)(*each) for each in zip(stack[part], values[part], vectors[part], strict=True))
             status, index = next(((status, i) for i, status in enumerate(statuses) if status), (0, 0))
         if status:
             where = ", ".join(map(str, np.unravel_index(part.start + index, a.shape[:-2])))

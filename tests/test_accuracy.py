@@ -29,8 +29,10 @@ def test_large_inputs_against_a_jacobi_svd(name, shape):
 
 
 @every_hard_input
-def test_lapack_basis_and_wide_rounds_that_hold_no_copy(name, monkeypatch):
-    monkeypatch.setattr(eigen, "_LARGEST_OWN_WHOLE", 0)
+@pytest.mark.parametrize("largest_own", [0, 1000])
+def test_staged_basis_and_wide_rounds_that_hold_no_copy(name, largest_own, monkeypatch):
+    monkeypatch.setattr(eigen, "_LARGEST_ONE_CALL", 0)
+    monkeypatch.setattr(eigen, "_LARGEST_OWN_REDUCTION", largest_own)
     monkeypatch.setattr(wide, "_HELD_CELLS", 0)
     for shape, k in ((700, 130), None), ((70, 333), 30):
         X, truth = hard_case(name, *shape)

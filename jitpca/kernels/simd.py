@@ -198,6 +198,18 @@ def normaliser(_: Emitted, x: Number) -> Emitted:
 
 
 @intrinsic
+def between(_: Emitted, x: Number, y: Number) -> Emitted:
+    """Return the middle one of the float64 numbers from x to y, which are positive."""
+
+    def emit(builder: Emitted, x: Emitted, y: Emitted) -> Emitted:
+        words = _same_shape(INDEX, x)
+        total = builder.add(builder.bitcast(x, words), builder.bitcast(y, words))
+        return builder.bitcast(builder.lshr(total, _constant(words, 1)), x.type)
+
+    return _elementwise(emit, x, y)
+
+
+@intrinsic
 def select(_: Emitted, condition: Number, x: Number, y: Number) -> Emitted:
     result = _common(x, y, _shaped(types.float64, condition))
 

@@ -25,6 +25,7 @@ from .accuracy import (
     rank_values,
     standardise,
 )
+from .basis import probe, start_tridiagonal
 from .covariance import COLUMN_ROWS, RAW_SQUARES, SQUARES, moments
 from .jacobi import jacobi, jacobi_step
 from .jit import jit, kernel
@@ -33,46 +34,9 @@ from .products import cross_products, gram, mirror
 from .projection import combine_rows, dot
 from .results import new_workspace, read_into, settle, write_columns, write_model
 from .simd import sqrt
-from .tile import row_length
-from .tridiagonal import SWEEPS_PER_VALUE, tridiagonal_axes, tridiagonal_values
 
-LARGEST_JACOBI = 14  # beyond this many columns the tridiagonal method is faster
+LARGEST_JACOBI = 8  # beyond this many columns the tridiagonal method is faster
 MAX_PASSES = 6
-
-
-@jit
-def start_tridiagonal(c: Matrix, tolerance: float, values: Span, axes: Matrix) -> float:
-    """Find eigenpairs by the tridiagonal method and return their error, or -1 if the matrix needs Jacobi."""
-    p = c.rows
-    order = allocate((2 + 2 * SWEEPS_PER_VALUE) * p, p)
-    wanted, sweeps = order + p, order + 2 * p
-    varying = 0
-    for j in range(p):
-        place = j
-        while place > 0 and c[order[place - 1], order[place - 1]] < c[j, j]:
-            order[place] = order[place - 1]
-            place -= 1
-        order[place], wanted[j] = j, j
-        varying += c[j, j] > 0.0
-    error = -1.0
-    if varying > 0 and ROUNDING * c[order[0], order[0]] < tolerance * c[order[varying - 1], order[varying - 1]]:
-        step = row_length(varying, 8)
-        buffer = allocate(varying * (step + SWEEPS_PER_VALUE * varying), 0.0)
-        reflectors, rotations = matrix(buffer, varying, varying, step, 1), buffer + varying * step
-        count = tridiagonal_values(c, order, varying, values, reflectors, rotations, sweeps)
-        if count >= 0:
-            clear(axes.data, p * axes.row_step)
-            clear(values + varying, p - varying)
-            tridiagonal_axes(
-                order, reflectors, rotations, sweeps, count, wanted, matrix(axes.data, varying, p, axes.row_step, 1)
-            )
-            for i in range(varying):
-                error = max(error, ROUNDING * values[i])
-            for i in range(varying, p):
-                axes[i, order[i]] = 1.0
-        release(buffer)
-    release(order)
-    return error
 
 
 @jit
@@ -136,7 +100,7 @@ def fit_rows(
     error = -1.0
     if thorough is not None:
         if sound and p > LARGEST_JACOBI and not mode & JACOBI_ONLY:
-            error = start_tridiagonal(c, SINGLE_TOLERANCE if single else TOLERANCE, values, axes)
+            error = start_tridiagonal(c, 1.0, values, axes)
     if sound and error < 0.0:
         sound, error = jacobi(c, values, axes), 0.0
     passes = 0
@@ -146,7 +110,12 @@ def fit_rows(
         )
         if passes == 0:
             for i in range(p):
-                ledger[ERROR, i] = ROUNDING * ledger[SPREAD, i] + (error if ledger[SPREAD, i] > 0.0 else 0.0)
+                ledger[ERROR, i] = error if ledger[SPREAD, i] > 0.0 else 0.0
+            if thorough is not None:
+                if not single and 0.0 < error > TOLERANCE / 2 * values[k - 1]:
+                    probe(c, axes, ledger)
+            for i in range(p):
+                ledger[ERROR, i] += ROUNDING * ledger[SPREAD, i]
         if judge(ledger, k, rank, single) == 0.0:
             break
         passes += 1

@@ -6,6 +6,7 @@ from .accuracy import RANK, VALUE, is_single, orient, rank_values
 from .jacobi import jacobi, jacobi_lanes, jacobi_step
 from .jit import inline, jit, kernel
 from .memory import Matrix, Span, matrix, reinterpret, release
+from .prepared import prepared_jacobi
 from .results import LANE_REGISTERS, lane_of, new_workspace, read_into
 from .simd import Number, convert, lanes, larger, magnitude, not_finite, select, smaller, splat, sqrt, zeros
 
@@ -63,21 +64,34 @@ def _write(ledger: Matrix, axes: Matrix, values: Span, vectors: Span) -> None:
             vectors[j * p + place] = axes[i, j]
 
 
-@kernel
-def eigenpairs(source: Matrix, values: Span, vectors: Span) -> int:
-    """Solve one matrix, and return a status."""
+@jit
+def _solve(source: Matrix, prepared: tuple | None, values: Span, vectors: Span) -> int:
     p, step = source.rows, jacobi_step(source.rows)
     a, axes, _, ledger, _ = new_workspace(p, step, 0.0)
     read_into(source, a)
     status = symmetrise(a, is_single(values))
     if status == SOLVED:
-        status = _finish(
-            ledger, axes, values, float(SOLVED if jacobi(a, ledger.data + VALUE * step, axes) else NOT_CONVERGED)
-        )
+        if prepared is None:
+            converged = jacobi(a, ledger.data + VALUE * step, axes)
+        else:
+            converged = prepared_jacobi(a, ledger.data + VALUE * step, axes)
+        status = _finish(ledger, axes, values, float(SOLVED if converged else NOT_CONVERGED))
     if status == SOLVED:
         _write(ledger, axes, values, vectors)
     release(a.data)
     return int(status)
+
+
+@kernel
+def eigenpairs(source: Matrix, values: Span, vectors: Span) -> int:
+    """Solve one matrix, and return a status."""
+    return _solve(source, None, values, vectors)
+
+
+@kernel
+def prepared_eigenpairs(source: Matrix, values: Span, vectors: Span) -> int:
+    """Do the same from a quick basis, where one serves."""
+    return _solve(source, (), values, vectors)
 
 
 @kernel

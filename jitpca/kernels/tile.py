@@ -7,11 +7,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .access import emit_prefetch, location, prefetch, vector_address
+from .access import emit_prefetch, load, location, prefetch, vector_address
 from .cpu import REGISTERS
 from .jit import inline, jit
-from .memory import INDEX, Emitted, Matrix, address, item_size
-from .simd import broadcast, call_math, lanes, to_float, vector_of
+from .memory import INDEX, Emitted, Matrix, Span, address, item_size
+from .simd import broadcast, call_math, fma, lane_sum, lanes, splat, to_float, vector_of
 
 # Three quarters of the registers accumulate; the rest hold operands.
 _VECTORS = 3
@@ -126,6 +126,20 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, add: bool, upper: bool, ahead: tup
             pace = pace if offset < run_length else 0
             i += _ROWS
         start = stop
+
+
+@inline
+def padded_dot(x: Span, y: Span, length: int) -> float:
+    """Multiply two rows that are padded with zeros."""
+    width = lanes(x)
+    even = odd = splat(0.0, x)
+    j = 0
+    while j + width < length:
+        even, odd = fma(load(x, j), load(y, j), even), fma(load(x, j + width), load(y, j + width), odd)
+        j += 2 * width
+    if j < length:
+        even = fma(load(x, j), load(y, j), even)
+    return lane_sum(even + odd)
 
 
 def padded(count: int, item_size: int) -> int:

@@ -1,195 +1,209 @@
-"""Householder reduction and the implicit QL method: the quick way to a basis, with an error of eps times the norm.
+"""Eigenpairs of a positive semidefinite tridiagonal matrix, one in each lane, in a time that is quadratic in its size.
 
-The rotations are logged and then applied to the wanted eigenvectors alone, a strip of them at a time, so the cost
-follows the number wanted and the strips can go to different threads.
+Bisection and Newton's method find the values, and inverse iteration the vectors. The *bands* are a padded matrix with a
+column for each of the tridiagonal one's, whose largest entry is not far from 1.
 """
 
 from __future__ import annotations
 
-from .access import load, store
+import numpy as np
+
+from .access import load, load_first, store, store_first, transpose
+from .cpu import REGISTERS
 from .jacobi import EPSILON
 from .jit import inline, jit, kernel
-from .memory import Matrix, Span, allocate, clear, matrix, reinterpret, release
-from .simd import Number, copysign, fma, lane_sum, lanes, magnitude, negative, normaliser, splat, sqrt, zeros
-from .tile import row_length
+from .memory import Matrix, Span, allocate, reinterpret, release
+from .simd import (
+    Number,
+    any_lane,
+    between,
+    copysign,
+    fma,
+    lane_numbers,
+    lanes,
+    larger,
+    magnitude,
+    normaliser,
+    select,
+    smaller,
+    sqrt,
+    zeros,
+)
+from .tile import padded_dot
 
-SWEEPS_PER_VALUE = 4  # room in the log; fewer than two is usual
-_STRIP_REGISTERS = 4
+DIAGONAL, OFF, VALUES = range(3)
+BAND_ROWS = 3
+
+_WIDTH = REGISTERS // 8  # registers to a number: enough to hide the latency of a recurrence
+_NEAR = 2e-3  # vectors whose values are closer than this share of their size are not orthogonal enough by themselves
+_MAX_RESIDUAL = 256 * EPSILON
 
 
 @inline
-def _update(row: Span, j: int, own_v: float, own_w: float, v: Number, w: Number) -> Number:
-    """Apply the pending rank-two update to a vector of a row."""
-    x = fma(negative(own_v), w, fma(negative(own_w), v, load(row, j)))
-    store(row, j, x)
-    return x
+def scramble(x: Number) -> Number:
+    """Return the next of a chaotic sequence in [-1, 1], as a stand-in for random numbers."""
+    return fma(-1.99 * x, x, 1.0)
 
 
-@jit
-def _reduce(a: Matrix, reflectors: Matrix, diagonal: Span, off: Span) -> None:
-    """Reduce to tridiagonal form by reflections I - uu', leaving each u in a row of `reflectors`.
-
-    One pass over the triangle both finishes a reflection and multiplies by the next.
-    """
-    p, step, width = a.rows, a.row_step, lanes(a.data)
-    buffer = allocate(3 * step, a)
-    v, w, product = buffer, buffer + step, buffer + 2 * step
-    for k in range(p):
-        row, u = a.data + k * step, reflectors.data + k * reflectors.row_step
-        start = k & -width
-        for j in range(start, p, width):
-            store(u, j, _update(row, j, v[k], w[k], load(v, j), load(w, j)))
-        diagonal[k] = u[k]
-        if k == p - 1:
-            break
-        for j in range(start, k + 1):
-            u[j] = 0.0
-        squares = splat(0.0, u)
-        for j in range(start, p, width):
-            squares = fma(load(u, j), load(u, j), squares)
-        norm = copysign(sqrt(lane_sum(squares)), u[k + 1])
-        off[k] = -norm
-        u[k + 1] += norm
-        factor = 1.0 / sqrt(norm * u[k + 1]) if magnitude(norm) > 1e-140 else 0.0
-        for j in range(start, p, width):
-            store(u, j, load(u, j) * factor)
-            store(product, j, splat(0.0, u))
-        for i in range((k + 1) & -2, p, 2):
-            upper, lower = a.data + i * step, a.data + (i + 1) * step
-            v0, w0, u0, v1, w1, u1 = v[i], w[i], u[i], v[i + 1], w[i + 1], u[i + 1]
-            j = i & -width  # the square on the diagonal is kept whole, so it adds to its own rows alone
-            dot0 = _update(upper, j, v0, w0, load(v, j), load(w, j)) * load(u, j)
-            dot1 = _update(lower, j, v1, w1, load(v, j), load(w, j)) * load(u, j)
-            j += width
-            while j < p:
-                vj, wj, uj = load(v, j), load(w, j), load(u, j)
-                x0, x1 = _update(upper, j, v0, w0, vj, wj), _update(lower, j, v1, w1, vj, wj)
-                dot0, dot1 = fma(x0, uj, dot0), fma(x1, uj, dot1)
-                store(product, j, fma(u0, x0, fma(u1, x1, load(product, j))))
-                j += width
-            product[i] += lane_sum(dot0)
-            product[i + 1] += lane_sum(dot1)
-        along = splat(0.0, u)
-        for j in range(start, p, width):
-            along = fma(load(u, j), load(product, j), along)
-        half = -0.5 * lane_sum(along)
-        for j in range(start, p, width):
-            store(w, j, fma(half, load(u, j), load(product, j)))
-        v = u
-    release(buffer)
+@inline
+def _sturm(diagonal: Span, squares: Span, n: int, x: Number) -> tuple[Number, Number]:
+    """Return the number of eigenvalues above x less the number below, and Newton's step towards one."""
+    zero = zeros(_WIDTH)
+    before, now, slope_before, slope, sign, balance = zero, zero + 1.0, zero, zero, zero + 1.0, zero
+    i = 0
+    while i < n:
+        stop = min(i + 8, n)
+        while i < stop:  # determinants of the leading blocks of the matrix less x
+            gap, square = diagonal[i] - x, squares[i]
+            slope_before, slope = slope, fma(gap, slope, fma(square, slope_before, now))
+            before, now = now, fma(gap, now, square * before)
+            balance, sign = fma(copysign(1.0, now), sign, balance), copysign(1.0, now)
+            i += 1
+        unit = normaliser(larger(magnitude(before), magnitude(now)))
+        before, now, slope_before, slope = before * unit, now * unit, slope_before * unit, slope * unit
+    return balance, now / slope
 
 
-@jit
-def _iterate(p: int, diagonal: Span, off: Span, rotations: Span, sweeps: Span) -> int:
-    """Diagonalise a tridiagonal matrix of norm about 1 or more. Return the number of sweeps, or -1 if too many.
-
-    Sweep s logs its first and last position at sweeps[2s], and its cosines and sines from the last position up.
-    """
-    count = logged = 0
-    for first in range(p - 1):
-        while True:
-            last = first
-            while last < p - 1 and magnitude(off[last]) > 0.5 * EPSILON * (magnitude(diagonal[last]) + 1e-3):
-                last += 1
-            if last == first:
+@kernel
+def eigenvalues(bands: Matrix, margin: float, first: int, stop: int) -> None:
+    """Enter the values from the first-th largest to before the stop-th, each to eps times itself plus the `margin`."""
+    n, zero, diagonal = bands.columns, zeros(_WIDTH), bands.data + DIAGONAL * bands.row_step
+    squares, top, above = allocate(n + 1, 0.0), margin, 0.0
+    for i in range(n):
+        below = magnitude(bands[OFF, i])
+        squares[i + 1] = -larger(below * below, (EPSILON * margin) ** 2)  # never 0, so no determinant stays 0
+        top, above = larger(top, diagonal[i] + above + below), below
+    for start in range(first, stop, lanes(zero)):
+        wanted = 2.0 * smaller(lane_numbers(zero) + start, stop - 1.0) + (1.0 - n)  # the balance at the value itself
+        # The bracket is of a value plus the margin, which is positive, so that it can be halved by its digits.
+        low, high = zero + 0.5 * margin, zero + 2.0 * (top + margin)
+        for _ in range(8 + int(np.log2(n))):
+            middle = between(low, high)
+            is_below = _sturm(diagonal, squares, n, middle - margin)[0] > wanted
+            low, high = select(is_below, middle, low), select(is_below, high, middle)
+        x, last, reach, pending = 0.5 * (low + high), zero + np.inf, zero + 2.0, zero + 1.0
+        for _ in range(200):
+            balance, step = _sturm(diagonal, squares, n, x - margin)
+            direction = copysign(1.0, balance - wanted)
+            low, high = select(direction > 0.0, x, low), select(direction > 0.0, high, x)
+            step, room, enough = step * direction, high - low, EPSILON * x
+            converges = (balance - wanted == direction) & (step >= 0.0) & (step <= smaller(room, 0.5 * last))
+            left = select(converges, step * select(last < np.inf, 4.0 * (step / last) * (step / last), n), room)
+            # Where Newton stalls, the value is probably near: overshoot, to bring in the far end of the bracket.
+            reach = select(converges, reach, 4.0 * reach)
+            x = fma(pending * direction, select(converges, step, smaller(0.5 * room, reach * last)), x)
+            last, pending = select(converges, step, np.inf), select(left > enough, pending, 0.0)
+            if not any_lane(pending > 0.0):
                 break
-            if count == SWEEPS_PER_VALUE * p or logged + 2 * (last - first) > SWEEPS_PER_VALUE * p * p:
-                return -1
-            slope = (diagonal[first + 1] - diagonal[first]) / (2.0 * off[first])
-            lead = (
-                diagonal[last] - diagonal[first] + off[first] / (slope + copysign(sqrt(fma(slope, slope, 1.0)), slope))
-            )
-            sine = cosine = 1.0
-            moved = 0.0
-            for i in range(last - 1, first - 1, -1):
-                bulge, coupling = sine * off[i], cosine * off[i]
-                square = fma(lead, lead, bulge * bulge)
-                if not square > 1e-290:
-                    return -1
-                length, inverse = sqrt(square), 1.0 / square
-                off[i + 1] = length
-                below = diagonal[i + 1] - moved
-                # Scaled by the length, so that the next step waits for the division alone and not for the root too.
-                turn = fma(diagonal[i] - below, bulge, 2.0 * coupling * lead)
-                sine, cosine = bulge * inverse * length, lead * inverse * length
-                moved = bulge * turn * inverse
-                lead = fma(lead * turn, inverse, -coupling)
-                diagonal[i + 1] = below + moved
-                rotations[logged], rotations[logged + 1] = cosine, sine
-                logged += 2
-            diagonal[first] -= moved
-            off[first], off[last] = lead, 0.0
-            sweeps[2 * count], sweeps[2 * count + 1] = first, last
-            count += 1
-    return count
+        store_first(bands.data, VALUES * bands.row_step + start, stop - start, x - margin)
+    release(squares)
 
 
-@kernel
-def tridiagonal_values(
-    c: Matrix, order: Span, m: int, values: Span, reflectors: Matrix, rotations: Span, sweeps: Span
-) -> int:
-    """Find the eigenvalues of the first m rows and columns of c in `order`, which starts at its largest diagonal entry.
+@jit
+def _iterate(bands: Matrix, margin: float, start: int, scratch: Span, sizes: Span, vectors: Matrix) -> bool:
+    """Write the vectors of a number's worth of values, by two solves from a random start. Say whether that worked.
 
-    Returns the number of sweeps, or -1 on failure. `reflectors` is m rows of zeros, padded; the log holds
-    SWEEPS_PER_VALUE * m * m rotation entries and 2 * SWEEPS_PER_VALUE * m sweep entries.
+    A vector's size is what the rounding errors that it suffers are proportional to.
     """
-    step = row_length(m, 8)
-    buffer = allocate((m + 2) * step, 0.0)
-    a, off = matrix(buffer, m, m, step, 1), buffer + (m + 1) * step
-    unit = normaliser(0.5 * c[order[0], order[0]])
-    for i in range(m):
-        for j in range(i & -lanes(buffer), m):
-            buffer[i * step + j] = c[order[i], order[j]] * unit
-    _reduce(a, reflectors, values, off)
-    count = _iterate(m, values, off, rotations, sweeps)
-    for i in range(m):
-        values[i] /= unit
-    release(buffer)
-    return count
+    n, zero = bands.columns, zeros(_WIDTH)
+    count, z, inverses = min(lanes(zero), n - start), scratch, scratch + (n + 8)
+    x = load_first(bands.data, VALUES * bands.row_step + start, count, zero)
+    entry = (lane_numbers(zero) + (start + 0.618)) / (n + lanes(zero))
+    inverse = y = squares = size = zero
+    length, coupling = zero + 1.0, 0.0
+    for solve in range(2):
+        unit = 1.0 / length
+        for i in range(n):
+            if solve == 0:
+                entry = scramble(entry)
+                y = fma(-coupling * inverse, y, entry)
+                pivot = fma(-coupling * coupling, inverse, bands[DIAGONAL, i] - x)
+                least = EPSILON / 8 * (magnitude(x) + margin)
+                inverses[i] = inverse = 1.0 / copysign(larger(magnitude(pivot), least), pivot)
+            else:
+                y, inverse = fma(-coupling * inverse, y, z[i] * unit), inverses[i]
+            z[i], coupling = y, bands[OFF, i]
+        squares = size = zero
+        for i in range(n - 1, -1, -1):
+            z[i] = y = fma(-bands[OFF, i] * inverses[i], y, z[i] * inverses[i])
+            squares, size = fma(y, y, squares), fma(magnitude(bands[DIAGONAL, i]) * y, y, size)
+        length = sqrt(squares)
+    unit = 1.0 / length  # which is also the residual
+    store_first(sizes, start, count, size / squares + magnitude(x) + margin)
+    for i in range(n):
+        z[i] *= unit
+    cells, width = reinterpret(z, 0.0), lanes(sizes)
+    for lane in range(0, count, width):
+        for i in range(0, n, width):
+            target = vectors.data + ((start + lane) * vectors.row_step + i)
+            transpose(cells + (i * lanes(zero) + lane), lanes(zero), width, target, vectors.row_step, sizes)
+    is_sound = (unit > 0.0) & (unit <= _MAX_RESIDUAL * bands[VALUES, 0])
+    return not any_lane(select(is_sound, zero, count - lane_numbers(zero)) > 0.0)
+
+
+@jit
+def _remove(vectors: Matrix, i: int, other: int) -> None:
+    row, unwanted = vectors.data + i * vectors.row_step, vectors.data + other * vectors.row_step
+    overlap = -padded_dot(row, unwanted, vectors.columns)
+    for j in range(0, vectors.columns, lanes(row)):
+        store(row, j, fma(overlap, load(unwanted, j), load(row, j)))
+
+
+@jit
+def _normalise(vectors: Matrix, i: int) -> bool:
+    """Say whether most of a unit vector's length was left."""
+    row = vectors.data + i * vectors.row_step
+    squares = padded_dot(row, row, vectors.columns)
+    for j in range(0, vectors.columns, lanes(row)):
+        store(row, j, load(row, j) * (1.0 / sqrt(squares)))
+    return squares > 0.5
+
+
+@jit
+def _is_eigenvector(bands: Matrix, vectors: Matrix, i: int) -> bool:
+    n, squares, from_above = bands.columns, 0.0, 0.0
+    for j in range(n):
+        residual = from_above + (bands[DIAGONAL, j] - bands[VALUES, i]) * vectors[i, j]
+        residual += bands[OFF, j] * vectors[i, min(j + 1, n - 1)]
+        squares, from_above = fma(residual, residual, squares), bands[OFF, j] * vectors[i, j]
+    return sqrt(squares) <= _MAX_RESIDUAL * bands[VALUES, 0]
 
 
 @kernel
-def tridiagonal_axes(
-    order: Span, reflectors: Matrix, rotations: Span, sweeps: Span, count: int, wanted: Span, axes: Matrix
-) -> None:
-    """Write the eigenvectors of the values at the `wanted` positions to the rows of `axes`, which start as zeros."""
-    m, zero = reflectors.rows, zeros(_STRIP_REGISTERS)
-    width = lanes(zero)
-    strip = allocate(m, zero)
-    cells = reinterpret(strip, 0.0)
-    for done in range(0, axes.rows, width):
-        clear(strip, m)
-        lowest = 0
-        for lane in range(min(width, axes.rows - done)):
-            cells[wanted[done + lane] * width + lane] = 1.0
-            lowest = max(lowest, wanted[done + lane])
-        logged = needed = 0
-        while needed < count and sweeps[2 * needed] <= lowest:  # later sweeps would only turn zeros
-            logged += 2 * (sweeps[2 * needed + 1] - sweeps[2 * needed])
-            needed += 1
-        for sweep in range(needed - 1, -1, -1):
-            first, last = sweeps[2 * sweep], sweeps[2 * sweep + 1]
-            carried = strip[first]
-            for i in range(first, last):
-                logged -= 2
-                cosine, sine, below = rotations[logged], rotations[logged + 1], strip[i + 1]
-                strip[i] = fma(cosine, carried, sine * below)
-                carried = fma(-sine, carried, cosine * below)
-            strip[last] = carried
-        # Each pass finishes one reflection and starts the next.
-        along = zero
-        for k in range(m - 1, -1, -1):
-            u, following = (
-                reflectors.data + k * reflectors.row_step,
-                reflectors.data + max(k - 1, 0) * reflectors.row_step,
-            )
-            following_along = following[k] * strip[k]
-            for i in range(k + 1, m):
-                y = fma(-u[i], along, strip[i])
-                strip[i] = y
-                following_along = fma(following[i], y, following_along)
-            along = following_along
-        for lane in range(min(width, axes.rows - done)):
-            for i in range(m):
-                axes[done + lane, order[i]] = cells[i * width + lane]
-    release(strip)
+def eigenvectors(bands: Matrix, margin: float, k: int, vectors: Matrix) -> bool:
+    """Write at least the leading k vectors to the rows of a padded square. Say whether that worked.
+
+    It fails on hundreds of equal values, for which other methods are faster, and at times on several sets of them.
+    """
+    n, zero = bands.columns, zeros(_WIDTH)
+    scratch = allocate(2 * (n + 8) + n // lanes(zero) + 1, zero)
+    sizes = reinterpret(scratch + 2 * (n + 8), 0.0)  # 0 for a repeat: a vector that had mostly been found before
+    budget, sound, i = 20 * n + 20_000, True, 0
+    while sound and i < k:
+        if i % lanes(zero) == 0:
+            sound = _iterate(bands, margin, i, scratch, sizes, vectors)
+        other, before = i - 1, budget
+        while other >= 0:
+            gap = (bands[VALUES, other] - bands[VALUES, i]) / _NEAR
+            if gap * gap > sizes[i] * 2.0 * bands[VALUES, 0]:
+                break
+            if gap * gap < sizes[i] * sizes[other]:
+                _remove(vectors, i, other)
+                budget -= 1
+            other -= 1
+        if budget < before and not _normalise(vectors, i):
+            sizes[i], k, budget = 0.0, n, budget - n
+        sound, i = sound and budget > 0, i + 1
+    # What all the other vectors leave of a repeat is the vector that is missing.
+    for i in range(k if sound else 0):
+        if sizes[i] == 0.0:
+            for _ in range(4):
+                for other in range(n):
+                    if sizes[other] > 0.0:
+                        _remove(vectors, i, other)
+                if _normalise(vectors, i):
+                    sizes[i] = 1.0
+                    break
+            sound &= sizes[i] > 0.0 and _is_eigenvector(bands, vectors, i)
+    release(scratch)
+    return sound

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import threads
 from ..buffers import tiled_zeros
-from ..checks import FLOAT32, FLOAT64, Array, ConvergenceError, result_dtype
-from ..kernels import symmetric, tridiagonal
-from ..kernels.accuracy import DISCARDED_TOLERANCE, ROUNDING, SINGLE_TOLERANCE, TOLERANCE
+from ..checks import Array, ConvergenceError
+from ..kernels import basis, householder, symmetric, tridiagonal
+from ..kernels.accuracy import (
+    DISCARDED_TOLERANCE,
+    ERROR,
+    LEDGER_ROWS,
+    ROUNDING,
+    SINGLE_TOLERANCE,
+    SPREAD,
+    TOLERANCE,
+    VALUE,
+)
 from ..kernels.small import LARGEST_JACOBI
-from ..table import mirrored, product
+from ..table import product
 
-_LARGEST_JACOBI_FINISH = 48  # up to this size, starting over with Jacobi is faster than refining a basis
-_LARGEST_OWN, _LARGEST_OWN_WHOLE = 2500, 600  # beyond these sizes LAPACK is faster, for a few vectors and for most
+_LARGEST_ONE_CALL = 160  # beyond this size, threads and finding only the wanted axes repay the Python around them
+_LARGEST_OWN_REDUCTION = 720  # beyond this size, LAPACK's blocks and threads are faster
+_LARGEST_JACOBI_FINISH = 32  # up to this size, starting over with Jacobi is faster than refining a basis
 _SMALL_ANGLE = 3e-8  # its square is lost in rounding, so such rotations need no order and no cosine
 
 
@@ -33,46 +42,64 @@ def jacobi_pairs(c: Array) -> Pairs:
     return Pairs(values[::-1], vectors.T[::-1], np.zeros(len(c)))
 
 
-def _lapack_pairs(c: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(c)
-    return values[::-1], vectors.T[::-1]
+class _Reduction:
+    """The rows and columns of a matrix that vary, as a tridiagonal matrix with its eigenvalues."""
+
+    def __init__(self, c: Array, order: Array) -> None:
+        self._order, m = order, len(order)
+        unit, self._margin = basis.units(c, order, m)
+        self._reflectors, self._bands = tiled_zeros(m + 8, m)[:m], tiled_zeros(tridiagonal.BAND_ROWS, m)[:, :m]
+        if m <= _LARGEST_OWN_REDUCTION:
+            basis.reduce_sorted(c, order, unit, self._reflectors, self._bands)
+        else:
+            from scipy.linalg import lapack
+
+            basis.gather(c, order, unit, a := np.empty((m, m)))
+            packed, diagonal, off, factors, _ = lapack.dsytrd(a.T, lower=True, lwork=64 * m, overwrite_a=True)
+            self._bands[tridiagonal.DIAGONAL], self._bands[tridiagonal.OFF, :-1] = diagonal, off
+            householder.adopt_lapack(packed.T, factors, self._reflectors)
+        threads.run(
+            lambda part: tridiagonal.eigenvalues(self._bands, self._margin, part.start, part.stop),
+            threads.split(m, 1.5 * m, grain=32),
+        )
+        self.values = np.minimum.accumulate(self._bands[tridiagonal.VALUES]) / unit
+
+    def write_axes(self, axes: Array) -> bool:
+        m = len(self._order)
+        vectors, overlaps = tiled_zeros(m, m)[:m, :m], np.empty((m, householder.BLOCK))
+        if not tridiagonal.eigenvectors(self._bands, self._margin, len(axes), vectors):
+            return False
+        householder.find_overlaps(self._reflectors, overlaps)
+        threads.run(
+            lambda rows: householder.reflect_back(vectors[rows], self._reflectors, overlaps, self._order, axes[rows]),
+            threads.split(len(axes), m * m / 40, grain=householder.STRIP),
+        )
+        return True
 
 
 class Basis:
     """All the eigenvalues of a positive semidefinite matrix, to within `error`, and eigenvectors on demand."""
 
-    def __init__(self, c: Array, wanted: int, jacobi_only: bool = False) -> None:
-        self.matrix, diagonal = c, np.abs(c.diagonal())
-        # Constant columns are set aside so that they stay exact, and graded matrices do better sorted.
-        self._order = np.argsort(-diagonal, kind="stable")
-        self.varying = m = int(np.count_nonzero(diagonal))
-        self._axes: Array | None = None
-        by_jacobi = jacobi_only or m <= LARGEST_JACOBI
-        if by_jacobi:
-            found = self._solve_whole(lambda block: jacobi_pairs(block)[:2])
-        elif m > (_LARGEST_OWN_WHOLE if 2 * wanted > m else _LARGEST_OWN) or (reduced := self._reduce()) is None:
-            found = self._solve_whole(_lapack_pairs)
+    def __init__(self, c: Array, jacobi_only: bool = False) -> None:
+        self.matrix, self.values, self.error = c, np.zeros(len(c)), 0.0
+        self.varying = m = int(np.count_nonzero(c.diagonal()))
+        self._axes = np.empty((0, len(c)))  # the leading ones, as far as they have been asked for
+        if jacobi_only or m <= LARGEST_JACOBI or c.diagonal().min() < 0:  # rounding can make it so
+            self._solve_whole(by_jacobi=True)
+        elif m > _LARGEST_ONE_CALL:
+            self._reduction = _Reduction(c, self._order[:m])
+            self.values[:m] = self._reduction.values
+            self.error = ROUNDING * self.values[0]
         else:
-            found = reduced
-        self.values = np.concatenate([found, np.zeros(len(c) - m)])
-        self.error = 0.0 if by_jacobi else ROUNDING * np.abs(found).max()
+            self._axes = np.empty(c.shape)
+            self.error = basis.start_tridiagonal(c, np.inf, self.values, self._axes)
+            if self.error < 0:
+                self._solve_whole(by_jacobi=False)
 
-    def _reduce(self) -> Array | None:
-        m, room = self.varying, tridiagonal.SWEEPS_PER_VALUE * self.varying
-        values, log = np.zeros(m + 8), (tiled_zeros(m, m)[:m], np.empty(room * m), np.empty(2 * room, np.intp))
-        sweeps = tridiagonal.tridiagonal_values(self.matrix, self._order, m, values, *log)
-        self._log, self._positions = (*log, sweeps), np.argsort(-values[:m], kind="stable")
-        return values[self._positions] if sweeps >= 0 else None
-
-    def _solve_whole(self, solver: Callable[[Array], tuple[Array, Array]]) -> Array:
-        if self.varying == len(self.matrix):
-            values, self._axes = solver(self.matrix)
-            return values
-        varying, self._axes = np.sort(self._order[: self.varying]), self._blank_axes(len(self.matrix))
-        if self.varying == 0:
-            return np.empty(0)
-        values, self._axes[: self.varying, varying] = solver(self.matrix[np.ix_(varying, varying)])
-        return values
+    @property
+    def _order(self) -> Array:
+        """Constant columns come last, to be set aside so that they stay exact. Graded matrices do better sorted."""
+        return np.argsort(-np.abs(self.matrix.diagonal()), kind="stable")
 
     def _blank_axes(self, k: int) -> Array:
         axes = np.zeros((k, len(self.matrix)))
@@ -80,16 +107,25 @@ class Basis:
             axes[np.arange(self.varying, k), self._order[self.varying : k]] = 1.0
         return axes
 
+    def _solve_whole(self, by_jacobi: bool) -> None:
+        """Use Jacobi, or else LAPACK, which is quick on the sets of equal values that defeat the tridiagonal method."""
+        m, self._axes, self.error = self.varying, self._blank_axes(len(self.matrix)), 0.0
+        if m == 0:
+            return
+        varying = np.sort(self._order[:m])
+        c = self.matrix[varying][:, varying]
+        if by_jacobi:
+            self.values[:m], self._axes[:m, varying], _ = jacobi_pairs(c)
+        else:
+            values, vectors = np.linalg.eigh(c)
+            self.values[:m], self._axes[:m, varying], self.error = values[::-1], vectors.T[::-1], ROUNDING * values[-1]
+
     def axes(self, k: int) -> Array:
-        if self._axes is not None:
-            return np.ascontiguousarray(self._axes[:k])
-        axes, wanted = self._blank_axes(k), self._positions[:k]
-
-        def of_strips(rows: slice) -> None:
-            tridiagonal.tridiagonal_axes(self._order, *self._log, wanted[rows], axes[rows])
-
-        threads.run(of_strips, threads.split(len(wanted), self.varying**2 / 16, grain=32))
-        return axes
+        if k > len(self._axes):
+            self._axes = self._blank_axes(k)
+            if not self._reduction.write_axes(self._axes[: self.varying]):
+                self._solve_whole(by_jacobi=False)
+        return self._axes[:k] if 2 * k > len(self._axes) else self._axes[:k].copy()  # a model may keep them
 
     def is_enough(self, k: int, rank: int, noise: float, single: bool, kept_noise: float | None = None) -> bool:
         """Say whether the leading k values meet the contract, given the noise in any direction and in theirs."""
@@ -108,70 +144,29 @@ class Basis:
         pairs = Pairs(self.values, self.axes(p), np.where(np.arange(p) < self.varying, self.error, 0.0))
         if self.error <= TOLERANCE / 2 * np.abs(self.values[: self.varying]).min(initial=np.inf) or not self.error:
             return pairs
-        diagonal = np.abs(c.diagonal())
-        for attempt in range(5):
-            noise = ROUNDING * spreads(pairs.axes, diagonal)
+        diagonal, ledger = np.abs(c.diagonal()), np.empty((LEDGER_ROWS, p))
+        ledger[VALUE], ledger[ERROR], ledger[SPREAD] = pairs.values, pairs.errors, spreads(pairs.axes, diagonal)
+        basis.probe(c, pairs.axes, ledger)
+        pairs, noise = pairs._replace(errors=ledger[ERROR]), ROUNDING * ledger[SPREAD]
+        for _ in range(5):
             doubtful = pairs.errors > TOLERANCE / 2 * np.abs(pairs.values) + 4 * noise
             if not doubtful.any():
                 return pairs
             chosen = entangled(pairs, doubtful)
             if p <= _LARGEST_JACOBI_FINISH or np.count_nonzero(chosen) >= self.varying:
                 break
-            multiply: Any = product if self._axes is None else np.matmul  # after LAPACK, its threads are awake anyway
-            cross = multiply(own := pairs.axes[chosen], c)
-            block = multiply(cross, own.T)
-            if attempt == 0 and (measured := _measured(pairs, chosen, block)):
-                return measured
-            pairs = refine(pairs, chosen, block, cross, noise[chosen])[0]
+            cross = product(own := pairs.axes[chosen], c)
+            pairs = refine(pairs, chosen, product(cross, own.T), cross, noise[chosen])[0]
+            noise = ROUNDING * spreads(pairs.axes, diagonal)
         return jacobi_pairs(c)
 
 
-def _measured(pairs: Pairs, chosen: Array, block: Array) -> Pairs | None:
-    """Return the pairs with their Rayleigh quotients, if those show that the axes are better than their bound."""
-    quotients, bound = block.diagonal(), pairs.errors.max()
-    gaps = np.maximum(np.abs(quotients - quotients[:, None]) / bound, 1e-100)
-    np.fill_diagonal(gaps, np.inf)
-    overlaps = np.abs(block / bound)
-    angles = overlaps / gaps
-    # An axis may err by the tolerance over its relative gap, which makes its error comparable with its value's.
-    own = np.maximum(
-        gaps.min(axis=1).clip(max=1e100) * np.linalg.norm(angles, axis=1), (overlaps * angles.clip(max=1)).sum(axis=1)
-    )
-    nearest_other = pairs.values[~chosen & (pairs.errors > 0)].min()
-    errors = bound * (own + bound / np.maximum(nearest_other - quotients, bound))
-    if (errors > TOLERANCE / 2 * np.abs(quotients)).any():
-        return None
-    values, all_errors = pairs.values.copy(), pairs.errors.copy()
-    values[chosen], all_errors[chosen] = quotients, errors
-    order = np.argsort(-values, kind="stable")
-    return Pairs(values[order], pairs.axes[order], all_errors[order])
-
-
-def preconditioned_jacobi(a: Array) -> Pairs | None:
-    """Solve any symmetric matrix by Jacobi from a quick basis. Return None if it is faulty, or needs a plain start."""
-    c = a.astype(FLOAT64, order="C")
-    if symmetric.symmetrise(c, result_dtype(a.dtype) == FLOAT32) != symmetric.SOLVED:
-        return None
-    diagonal, largest = mirrored(c).diagonal(), max(c.max(), -c.min())
-    if not 1e-150 < largest < 1e150:
-        return None
-    may_be_definite = diagonal.min() > 0 and diagonal.max() == largest
-    start = Basis(c if may_be_definite else c + 2 * largest * np.eye(len(c)), len(c)).axes(len(c))
-    start /= np.linalg.norm(start, axis=1, keepdims=True)
-    inner = jacobi_pairs(mirrored(product(product(start, c), start.T)))
-    axes = product(inner.axes, start)
-    # Turning the matrix rounds in proportion to the start's spreads, so those must be about the final ones.
-    if may_be_definite and (spreads(inner.axes, spreads(start, diagonal)) > 4 * spreads(axes, diagonal)).any():
-        return None
-    return inner._replace(axes=axes)
-
-
 def resolve(c: Array, jacobi_only: bool = False) -> Pairs:
-    return Basis(c, len(c), jacobi_only or len(c) <= _LARGEST_JACOBI_FINISH).resolve()
+    return Basis(c, jacobi_only or len(c) <= _LARGEST_JACOBI_FINISH).resolve()
 
 
 def spreads(axes: Array, variances: Array) -> Array:
-    return np.einsum("ij,j->i", np.square(axes), variances)
+    return np.einsum("ij,ij,j->i", axes, axes, variances)
 
 
 def entangled(pairs: Pairs, doubtful: Array) -> Array:

@@ -91,7 +91,7 @@ class _Search:
             residual = images - product(along, vectors[: first + used])
             projected[new, :used], projected[:used, new] = along[:, first:], along[:, first:].T
             projected[new, new] = (projected[new, new] + projected[new, new].T) / 2
-            ritz, is_full = Basis(projected[:used, :used], size), used == len(projected)
+            ritz, is_full = Basis(projected[:used, :used]), used == len(projected)
             values, mixes = ritz.values[:wanted], ritz.axes(3 * size if is_full else wanted)
             if values[0] <= _RESOLVED * largest:
                 return values, product(mixes[:wanted], vectors[first : first + used])
@@ -140,7 +140,7 @@ class _Search:
                 settled = False
                 continue
             lengths = np.sqrt(gram.diagonal())
-            spectrum = Basis(gram / lengths / lengths[:, None], len(gram))
+            spectrum = Basis(gram / lengths / lengths[:, None])
             block = product(spectrum.axes(len(gram)) / lengths / np.sqrt(spectrum.values.clip(1e-14))[:, None], block)
             if settled and lengths.min() > 0.7 and spectrum.values[-1] > 0.5:
                 return block

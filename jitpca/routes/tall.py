@@ -17,9 +17,7 @@ _MAX_PASSES = 24
 def solve(problem: Problem) -> tuple[Array, Array] | None:
     """Return None if a covariance formed in float32 turns out not to be enough."""
     assert problem.covariance is not None
-    basis = Basis(
-        problem.covariance, problem.request.most if problem.request.share is None else 1, problem.options.jacobi_only
-    )
+    basis = Basis(problem.covariance, problem.options.jacobi_only)
     k = problem.kept(basis.values)
     worst = problem.noise * problem.raw_variances.max()
     if basis.is_enough(k, problem.rank, worst, problem.single):

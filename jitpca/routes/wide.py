@@ -32,7 +32,7 @@ def solve(problem: Problem) -> tuple[Array, Array]:
     suits_single = problem.single and variances.size > 0 and variances.min() > 1e-30 and problem.total < 1e30
     for work in (FLOAT32, FLOAT64) if suits_single else (FLOAT64,):
         gram, noise = _gram(problem, table, work)
-        basis = Basis(gram, problem.request.most if problem.request.share is None else 1, problem.options.jacobi_only)
+        basis = Basis(gram, problem.options.jacobi_only)
         k, rank = problem.kept(basis.values), min(problem.rank, basis.varying, variances.size)
         if basis.is_enough(k, rank, noise, problem.single):
             values = basis.values[:rank].clip(0)
