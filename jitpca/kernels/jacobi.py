@@ -30,6 +30,7 @@ from .tile import row_length
 
 EPSILON = 2.0**-52
 MAX_SWEEPS = 100
+_SMALL_ANGLE = 2.0**-27  # its square is lost in rounding
 
 
 @inline
@@ -69,18 +70,33 @@ def _rotate(x: Number, y: Number, cosine: Number, sine: Number) -> tuple[Number,
 
 
 @inline
-def _is_diagonal(a: Matrix, values: Span, roots: Span) -> bool:
-    p, width = a.rows, lanes(roots)
-    for j in range(p):
-        roots[j] = sqrt(magnitude(values[j]))
-    for i in range(p - 1):
-        j = (i + 1) & -width
-        while j < p:
-            above = (lane_numbers(roots) > i - j) & (lane_numbers(roots) < p - j)
-            if any_lane(above & _is_coupled(load(a.data, i * a.row_step + j), roots[i], load(roots, j))):
+def _only_small_angles(a: Matrix, values: Span, roots: Span) -> bool:
+    """Say whether the remaining rotations would change nothing but the axes. Small, too, is relative to the values."""
+    p, width, numbers = a.rows, lanes(values), lane_numbers(values)
+    j = 0
+    while j < p:
+        others, other_roots = load(values, j), sqrt(magnitude(load(values, j)))
+        store(roots, j, other_roots)
+        i = 0
+        while i < min(j + width, p) - 1:
+            off, root = load(a.data, i * a.row_step + j), splat(roots[i], values)
+            balance = smaller(other_roots, root) / larger(larger(other_roots, root), 1e-300)
+            is_large = magnitude(off) >= magnitude(_SMALL_ANGLE * others - _SMALL_ANGLE * values[i]) * balance
+            if any_lane((numbers > i - j) & (numbers < p - j) & _is_coupled(off, root, other_roots) & is_large):
                 return False
-            j += width
+            i += 1
+        j += width
     return True
+
+
+@inline
+def _turn(axes: Matrix, i: int, k: int, cosine: Number, sine: Number) -> None:
+    upper, lower, j = axes.data + i * axes.row_step, axes.data + k * axes.row_step, 0
+    while j < axes.rows:
+        x, y = _rotate(load(upper, j), load(lower, j), cosine, sine)
+        store(upper, j, x)
+        store(lower, j, y)
+        j += lanes(upper)
 
 
 @jit
@@ -89,42 +105,44 @@ def jacobi(a: Matrix, values: Span, axes: Matrix) -> bool:
 
     Rounds pair each even position, then each odd one, with the next, and a rotation also exchanges the two, so every
     pair meets once in p rounds. Partners are neighbouring lanes, and all the angles of a round are found at once.
+    Small angles need no rounds, so a matrix that is nearly diagonal costs little more than reading it.
     """
     p, step, width = a.rows, a.row_step, lanes(values)
-    diagonal = allocate(6 * step, values)
-    owners = reinterpret(diagonal + 5 * step, p)  # the row of axes that belongs to each position
-    offs, cosines, sines, roots = diagonal + step, diagonal + 2 * step, diagonal + 3 * step, diagonal + 4 * step
+    diagonal = allocate(5 * step, values)
+    owners = reinterpret(diagonal + 4 * step, p)  # the row of axes that belongs to each position
+    roots, cosines, sines = diagonal + step, diagonal + 2 * step, diagonal + 3 * step
     clear(axes.data, p * axes.row_step)
     for i in range(p):
         diagonal[i], owners[i] = a.data[i * step + i], i
         axes.data[i * axes.row_step + i] = 1.0
     numbers = lane_numbers(values)
     is_first = swap_pairs(numbers) > numbers
-    signs = select(is_first, 1.0, -1.0)
-    converged = False
+    signs, pair_starts = select(is_first, 1.0, -1.0), smaller(numbers, swap_pairs(numbers))
+    converged, busy = False, p <= 4
     for round_number in range(MAX_SWEEPS * p):
+        if not busy and _only_small_angles(a, diagonal, roots):
+            converged = True
+            break
         start = round_number & 1
         pairs = (p - start) >> 1
-        for pair in range(pairs):
-            i = start + 2 * pair
-            offs[i] = offs[i + 1] = a.data[i * step + i + 1]
         busy = False
         j = start
         while j < p:
             paired = numbers < start + 2 * pairs - j
-            own, off = load(diagonal, j), select(paired, load(offs, j), 0.0)
+            own, off = load(diagonal, j), splat(0.0, values)
+            i = j
+            while i < min(j + width, p - 1):  # in registers: a vector load would wait for the stores of its parts
+                off = select(pair_starts == i - j, a.data[i * step + i + 1], off)
+                i += 2
             partner, root = swap_pairs(own), sqrt(magnitude(own))
-            coupled = _is_coupled(
-                off, select(is_first, root, swap_pairs(root)), select(is_first, swap_pairs(root), root)
-            )
+            coupled = _is_coupled(off, root, swap_pairs(root))
             cosine, sine, moved = _rotation(
                 select(is_first, own, partner), select(is_first, partner, own), off, coupled
             )
             store(diagonal, j, select(paired, fma(signs, moved, partner), own))
-            store(offs, j, select(coupled, 0.0, off))
             store(cosines, j, select(paired, cosine, 0.0))
             store(sines, j, select(paired, signs * sine, 1.0))
-            busy |= any_lane(coupled)
+            busy |= any_lane(magnitude(sine) > _SMALL_ANGLE) & (p > 2)
             j += width
         if start == 1:  # the first row has no partner, but its columns do
             j = 1
@@ -143,20 +161,22 @@ def jacobi(a: Matrix, values: Span, axes: Matrix) -> bool:
                 store(upper, j, fma(column_sine, x, column_cosine * swap_pairs(x)))
                 store(lower, j, fma(column_sine, y, column_cosine * swap_pairs(y)))
                 j += width
-            upper[i + 1] = offs[i]
-            upper, lower = axes.data + owners[i] * axes.row_step, axes.data + owners[i + 1] * axes.row_step
+            upper[i + 1] = 0.0
+            if p <= 32 or sines[i] != 0.0:  # on short rows, the branch costs more than it saves
+                _turn(axes, owners[i], owners[i + 1], cosine, sine)
             owners[i], owners[i + 1] = owners[i + 1], owners[i]
-            j = 0 if p <= 32 or sines[i] != 0.0 else p  # on short rows, the branch costs more than it saves
-            while j < p:
-                x, y = _rotate(load(upper, j), load(lower, j), cosine, sine)
-                store(upper, j, x)
-                store(lower, j, y)
-                j += width
-        if (not busy or p == 2) and _is_diagonal(a, diagonal, roots):
-            converged = True
-            break
     for i in range(p):
         values[owners[i]] = diagonal[i]
+        j = i + 1
+        while j < p:
+            off = a.data[i * step + j]
+            if _is_coupled(off, roots[i], roots[j]):
+                angle = 0.5 * off / (0.5 * diagonal[j] - 0.5 * diagonal[i])
+                if round_number == 0:
+                    axes[i, j], axes[j, i] = -angle, angle
+                else:
+                    _turn(axes, owners[i], owners[j], splat(1.0, values), splat(angle, values))
+            j += 1
     release(diagonal)
     return converged
 
