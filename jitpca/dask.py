@@ -23,29 +23,22 @@ _FAN_IN = 8
 _LARGEST_BLOCK = 2**28  # bytes
 
 
-def _local(block: Any, weights: Array | None, first_row: int) -> Table:
-    return as_table(block).replace(weights=weights, first_row=first_row)
-
-
 def _run_pass(block: Any, weights: Array | None, first_row: int, method: str, arguments: tuple[Any, ...]) -> Any:
     with threads.alone():  # Dask already runs a task on every core
-        return getattr(_local(block, weights, first_row), method)(*arguments)
+        return getattr(as_table(block).replace(weights=weights, first_row=first_row), method)(*arguments)
 
 
-def _map_block(
-    block: Any,
-    starts: list[int],
-    method: str,
-    arguments: tuple[Any, ...],
-    width: int,
-    result: np.dtype,
-    block_id: Any = None,
-) -> Array:
+def _map_block(block: Any, starts: list[int], job: tuple[Any, ...], block_id: Any = None) -> Array:
+    method, arguments, width, dtype = job
     if block.shape[0] == 0:
-        return np.empty((0, width), result)
+        return np.empty((0, width), dtype)
     # Pickling packs a view, so the matrices need their padding again.
     padded = tuple(tiled(a, a.dtype)[:, : a.shape[1]] if a is not None and a.ndim == 2 else a for a in arguments)
-    return _run_pass(block, None, starts[block_id[0]], "map_rows", (method, padded, width, result))
+    return _run_pass(block, None, starts[block_id[0]], "map_rows", (method, padded, width, dtype))
+
+
+def _read_through(block: Any, view: Callable[[Table], Table], result: np.dtype) -> Array:
+    return view(as_table(block)).read().astype(result, copy=False) if block.shape[0] else np.empty(block.shape, result)
 
 
 def _merge_scatters(*scatters: Scatter) -> Scatter:
@@ -76,6 +69,12 @@ class DaskTable(Table):
         super().__init__(lambda rows, columns, _: readable(np.asarray(X[rows, columns])), X.shape, X.dtype)
         self._whole = X
 
+    def lazily(self, view: Callable[[Table], Table]) -> DaskTable:
+        """Return a table of floats whose blocks of rows are each read through a view, once they are needed."""
+        X, dtype = self._blocks_along(0)[0], result_dtype(self.dtype)
+        task = functools.partial(_read_through, view=view, result=dtype)
+        return DaskTable(X.map_blocks(task, meta=np.empty((0, 0), dtype)), "X")
+
     def _blocks_along(self, axis: int) -> tuple[Any, list[int]]:
         """Return the array cut along one axis alone, and where its blocks start and the last one ends."""
         X = self._whole
@@ -87,18 +86,12 @@ class DaskTable(Table):
     def _tasks(self, axis: int, method: str, arguments: Callable[[slice], tuple[Any, ...]]) -> list[Any]:
         X, starts = self._blocks_along(axis)
         parts = itertools.starmap(slice, itertools.pairwise(starts))
-        run = dask.delayed(_run_pass, name=method)
-        return [
-            run(
-                block,
-                self.weights_of(part) if axis == 0 else self.weights,
-                0 if axis else part.start,
-                method,
-                arguments(part),
-            )
-            for block, part in zip(X.to_delayed().flat, parts, strict=True)
-            if part.stop > part.start
-        ]
+        run, tasks = dask.delayed(_run_pass, name=method), []
+        for block, part in zip(X.to_delayed().flat, parts, strict=True):
+            weights, first_row = (self.weights, 0) if axis else (self.weights_of(part), part.start)
+            if part.stop > part.start:
+                tasks.append(run(block, weights, first_row, method, arguments(part)))
+        return tasks
 
     def _fold(self, method: str, arguments: tuple[Any, ...], merge: Callable[..., Any]) -> Any:
         shared = dask.delayed(arguments, traverse=False)  # one copy in the graph, not one for each block
@@ -131,9 +124,7 @@ class DaskTable(Table):
 
     def map_rows(self, method: str, arguments: tuple[Any, ...], width: int, dtype: np.dtype, out: Any = None) -> Any:
         X, starts = self._blocks_along(0)
-        task = functools.partial(
-            _map_block, starts=starts, method=method, arguments=arguments, width=width, result=dtype
-        )
+        task = functools.partial(_map_block, starts=starts, job=(method, arguments, width, dtype))
         lazy = X.map_blocks(task, chunks=(X.chunks[0], (width,)), meta=np.empty((0, width), dtype))
         if out is None:
             return lazy

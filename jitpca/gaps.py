@@ -7,6 +7,8 @@ a row that says little stays near the mean, where least squares would send it fa
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from .checks import Array, result_dtype
@@ -42,6 +44,8 @@ def with_gaps_filled(table: Table, summary: Array, components: Array) -> Table:
     """Return a table that completes each block of rows as it is read."""
     if table.dtype.kind != "f":
         return table
+    if hasattr(table, "lazily"):  # a Dask array
+        return table.lazily(functools.partial(with_gaps_filled, summary=summary, components=components))
     filler, dtype = GapFiller(summary, components), result_dtype(table.dtype)
 
     def read(rows: slice, columns: slice, shift: Array | None) -> Array:

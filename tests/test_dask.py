@@ -42,6 +42,18 @@ def test_transform_is_lazy_and_faults_are_placed_in_the_whole_array(rng):
             call()
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_an_imputing_model_is_lazy_too(rng, dtype):
+    X = (rng.standard_normal((300, 2)) @ rng.standard_normal((2, 10)) + rng.standard_normal((300, 10))).astype(dtype)
+    X[5::7, 3] = np.nan
+    model, read = jitpca.fit(X, 2, missing="impute"), []
+    lazy = da.from_array(X, UNEVEN).map_blocks(lambda block: read.append(1) or block, meta=X[:0])
+    results = {call: call(lazy) for call in (model.transform, model.spe, model.spe_contributions)}
+    assert not read
+    for call, result in results.items():
+        np.testing.assert_allclose(result.compute(), call(X), atol=1e4 * np.finfo(model.dtype).eps)
+
+
 def test_a_cluster_of_processes_that_loses_a_worker_mid_fit(tmp_path):
     X, truth = hard_case("collinear", 300, 10)
     marker = tmp_path / "stopped"
