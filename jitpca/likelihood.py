@@ -10,11 +10,7 @@ import numpy as np
 from . import checks
 from .checks import FLOAT64, Array
 from .given import assemble
-from .kernels.centering import HIGH, LOW, SCALE
-from .kernels.covariance import COLUMN_ROWS, RAW_SQUARES, SQUARES
 from .model import Model
-from .moments import Moments
-from .scatter import DOUBLE_NOISE, Scatter
 
 
 class Gaussian(NamedTuple):
@@ -59,16 +55,6 @@ class Gaussian(NamedTuple):
             return self._replace(axes=np.eye(1, p, dtype=self.axes.dtype), variances=np.zeros(1)).log_density(X)
         t2, spe = assemble(self.mean, self.axes, self._along(), self.rest).t2_and_spe(X)
         return _log_density(t2, spe, self._along(), self.noise, p)
-
-    def moments(self, count: float) -> Moments:
-        """Return the moments of `count` rows with this mean and covariance."""
-        scatter = self.covariance() * (count - 1)
-        columns = np.zeros((COLUMN_ROWS, len(scatter)))
-        columns[HIGH], columns[LOW], columns[SCALE] = self.mean, self.rest, 1.0
-        columns[SQUARES] = columns[RAW_SQUARES] = scatter.diagonal()
-        moments = Moments()
-        moments._add(Scatter(float(count), columns, scatter, DOUBLE_NOISE), math.ceil(count), self.axes.dtype, None)
-        return moments
 
 
 def _log_density(t2: Array, spe: Array, variances: Array, noise: float, p: int) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -9,21 +11,23 @@ from numpy.typing import ArrayLike
 
 from . import checks
 from .checks import FLOAT32, FLOAT64, Array, Names, Options, Request, result_dtype
-from .fitting import build_model
-from .inputs import as_table
+from .fitting import build_model, fit_table
+from .inputs import as_table, exceeds_float64
 from .kernels.accuracy import LARGEST_TOTAL, SINGLE_EPSILON
-from .kernels.centering import HIGH, SCALE
+from .kernels.centering import HIGH, LOW, SCALE
 from .kernels.covariance import COLUMN_ROWS, RAW_SQUARES, SQUARES
 from .model import Model
 from .routes import tall
 from .routes.problem import Problem, UnrepresentableError
 from .scatter import DOUBLE_NOISE, Scatter
+from .table import Table, of_array
 
 
 class Moments:
     """The running mean and covariance of rows that are seen once, in memory that does not grow with their number.
 
-    The result does not depend on how the rows are cut or ordered, beyond rounding.
+    The result does not depend on how the rows are cut or ordered, beyond rounding. Until there are more rows than
+    columns, it also holds a copy of them.
 
     Examples
     --------
@@ -37,6 +41,22 @@ class Moments:
         self._rows = 0  # of positive weight
         self._dtype = FLOAT32
         self._names: Names = None
+        # Rows and their weights, while few: in mixed units, a singular covariance loses its small components.
+        self._held: list[tuple[Array, Array]] | None = []
+
+    @classmethod
+    def _of(cls, scatter: Scatter, rows: int, dtype: np.dtype, names: Names = None) -> Moments:
+        moments = cls()
+        moments._scatter, moments._rows, moments._dtype, moments._names = scatter, rows, dtype, names
+        moments._held = None
+        return moments
+
+    @classmethod
+    def _of_covariance(cls, covariance: Array, count: float, mean: Array, rest: Array, dtype: np.dtype) -> Moments:
+        """Return the moments of `count` rows that have this covariance about mean + rest."""
+        moments = cls()
+        moments._absorb(cls._of(_as_scatter(covariance, count, mean, rest), math.ceil(count), dtype))
+        return moments
 
     @property
     def n_samples(self) -> float:
@@ -44,52 +64,63 @@ class Moments:
         count = self._scatter.count if self._scatter else 0.0
         return int(count) if count == int(count) else count
 
+    @property
+    def _width(self) -> int:
+        return self._scatter.columns.shape[1] if self._scatter else 0
+
+    @property
+    def _effective_rows(self) -> int:
+        return max(self._rows, int(self.n_samples), 2)
+
     def update(self, chunk: Any, weights: ArrayLike | None = None) -> Moments:
         """Add the rows of anything that `fit` takes, and return self. A chunk that is refused changes nothing."""
         shape: tuple[int, ...] = getattr(chunk, "shape", ())
-        if len(shape) == 2 and shape[0] == 0 and (self._scatter is None or shape[1] == self._scatter.columns.shape[1]):
+        if len(shape) == 2 and shape[0] == 0 and self._width in (0, shape[1]):
             return self
         table = as_table(chunk, "chunk")
         n, p = table.shape
-        if self._scatter:
-            checks.check_same_columns(p, table.names, self._scatter.columns.shape[1], self._names)
+        self._check_columns(p, table.names)
         checks.require_memory(48.0 * p * p, f"the covariance of {p:,} columns", "use fit, which needs no such matrix")
         if weights is not None:
             table.weights = checks.vector(weights, "weights", n, "row")
             checks.check_weights(table.weights)
         scatter = table.moments(with_matrix=True)
-        if not scatter.columns[RAW_SQUARES].max() < LARGEST_TOTAL:
+        if _overflows(scatter):
             table.check_finite()
-        self._add(
-            scatter,
-            n if table.weights is None else int(np.count_nonzero(table.weights)),
-            result_dtype(table.dtype),
-            table.names,
-        )
+        rows = n if table.weights is None else int(np.count_nonzero(table.weights))
+        added = self._of(scatter, rows, result_dtype(table.dtype), table.names)
+        if self._held is not None and rows <= p and not table.is_wider_than_float64:
+            added._held = _counted_rows(table)
+        self._absorb(added)
         return self
 
-    def _add(self, scatter: Scatter, rows: int, dtype: np.dtype, names: Names) -> None:
-        """Add a scatter, which we may keep."""
+    def _check_columns(self, width: int, names: Names) -> None:
         if self._scatter:
-            scatter = self._scatter.copy().absorb(scatter)
+            checks.check_same_columns(width, names, self._width, self._names)
+
+    def _absorb(self, other: Moments) -> None:
+        """Add moments whose scatter we may keep and change."""
+        assert other._scatter is not None
+        scatter = self._scatter.copy().absorb(other._scatter) if self._scatter else other._scatter
         if scatter.carry is None:
-            scatter.carry = np.zeros((scatter.columns.shape[1],) * 2)
-        if not scatter.columns[RAW_SQUARES].max() < LARGEST_TOTAL:
+            scatter.carry = np.zeros((other._width, other._width))
+        if _overflows(scatter):
             raise checks.out_of_range(FLOAT64)
-        self._scatter, self._rows, self._names = scatter, self._rows + rows, self._names or names
-        self._dtype = dtype if dtype == FLOAT64 else self._dtype
+        self._scatter, self._rows, self._names = scatter, self._rows + other._rows, self._names or other._names
+        self._dtype = np.promote_types(self._dtype, other._dtype)
+        if self._held is None or other._held is None or self._rows > self._width:
+            self._held = None
+        else:
+            self._held = self._held + other._held
 
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
             return NotImplemented
-        total = Moments()
-        vars(total).update(vars(self))
+        total, added = copy.copy(self), copy.copy(other)
         if other._scatter:
-            if self._scatter:
-                checks.check_same_columns(
-                    other._scatter.columns.shape[1], other._names, self._scatter.columns.shape[1], self._names
-                )
-            total._add(other._scatter.copy(), other._rows, other._dtype, other._names)
+            self._check_columns(other._width, other._names)
+            added._scatter = other._scatter.copy()
+            total._absorb(added)
         return total
 
     def __radd__(self, other: int) -> Moments:
@@ -106,13 +137,43 @@ class Moments:
         """Return the model of all the rows so far. The arguments are those of `jitpca.fit`."""
         checks.check_count(self.n_samples, self.n_samples != self._rows)
         assert self._scatter is not None
-        p = self._scatter.columns.shape[1]
-        options = checks.parse_options(p, center, scale, solver)
-        request = checks.parse_request(n_components, max(self._rows, int(self.n_samples), 2), p, options.estimates_mean)
-        return fit_scatter(self._scatter.copy(), self._rows, request, options, self._dtype, self._names)
+        options = checks.parse_options(self._width, center, scale, solver)
+        request = checks.parse_request(n_components, self._effective_rows, self._width, options.estimates_mean)
+        if table := self._held_table():
+            return fit_table(table, n_components, options, request)
+        return _solve(_pose(self._scatter.copy(), self._rows, request, options, self._dtype), self._names)
+
+    def _held_table(self) -> Table | None:
+        """Return the rows so far, if they are held and one dtype takes them all exactly."""
+        if not self._held:
+            return None
+        blocks, weights = zip(*self._held, strict=True)
+        is_mixed = len({block.dtype for block in blocks}) > 1
+        if is_mixed and any(map(exceeds_float64, blocks)):
+            return None
+        rows, counts = np.concatenate(blocks, dtype=self._dtype if is_mixed else None), np.concatenate(weights)
+        return of_array(rows).replace(names=self._names, weights=None if (counts == 1).all() else counts)
 
     def __repr__(self) -> str:
         return f"<jitpca.Moments of {self.n_samples:,} samples>"
+
+
+def _overflows(scatter: Scatter) -> bool:
+    return not scatter.columns[RAW_SQUARES].max() < LARGEST_TOTAL
+
+
+def _counted_rows(table: Table) -> list[tuple[Array, Array]]:
+    """Return copies of the rows that have weight, with those weights."""
+    weights = np.ones(table.shape[0]) if table.weights is None else table.weights
+    parts = [(rows, weights[rows] > 0) for rows in table.parts(0, 0)]
+    return [(table.read(rows)[counted], weights[rows][counted]) for rows, counted in parts if counted.any()]
+
+
+def _as_scatter(covariance: Array, count: float, mean: Any, rest: Any = 0.0) -> Scatter:
+    matrix, columns = covariance * (count - 1), np.zeros((COLUMN_ROWS, len(covariance)))
+    columns[HIGH], columns[LOW], columns[SCALE] = mean, rest, 1.0
+    columns[SQUARES] = columns[RAW_SQUARES] = matrix.diagonal()
+    return Scatter(float(count), columns, matrix, DOUBLE_NOISE)
 
 
 def _pose(scatter: Scatter, rows: int, request: Request, options: Options, dtype: np.dtype) -> Problem:
@@ -126,12 +187,6 @@ def _solve(problem: Problem, names: Names) -> Model:
     found = tall.solve(problem)
     assert found is not None
     return build_model(problem, *found, names)
-
-
-def fit_scatter(
-    scatter: Scatter, rows: int, request: Request, options: Options, dtype: np.dtype, names: Names
-) -> Model:
-    return _solve(_pose(scatter, rows, request, options, dtype), names)
 
 
 def fit_covariance(
@@ -172,12 +227,8 @@ def fit_covariance(
         64.0 * p * p, f"decomposing {p:,} by {p:,}", "fit the data itself, for a few leading components"
     )
     matrix = _checked_covariance(table.whole().astype(FLOAT64), dtype)
-    columns = np.zeros((COLUMN_ROWS, p))
-    columns[SCALE], columns[SQUARES], columns[RAW_SQUARES] = 1.0, matrix.diagonal(), matrix.diagonal()
-    if mean is not None:
-        columns[HIGH] = checks.finite_vector(mean, "mean", p)
-    # The scatter of two rows is their covariance.
-    problem = _pose(Scatter(2.0, columns, matrix, DOUBLE_NOISE), p + 1, request, options, dtype)
+    centre = 0.0 if mean is None else checks.finite_vector(mean, "mean", p)
+    problem = _pose(_as_scatter(matrix, 2, centre), p + 1, request, options, dtype)  # of two rows, which is C itself
     problem.count = np.nan if n_samples is None else float(n_samples)
     return _solve(problem, table.names)
 

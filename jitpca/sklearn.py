@@ -111,7 +111,7 @@ class PCA(decomposition.PCA):
         self._check_count(p, p)
         moments = _on_finite((Moments() if first else self._moments_so_far()).update, rows, weights=weights)
         moments._names = None  # scikit-learn has its own rules for names
-        n, wanted = max(moments._rows, int(moments.n_samples), 2), self.n_components
+        n, wanted = moments._effective_rows, self.n_components
         ready = moments.n_samples > 1 and n >= (p if wanted == "mle" else wanted or 0)
         found = self._choose(moments.fit, n, p, False) if ready else None
         if first:
@@ -278,7 +278,9 @@ class PCA(decomposition.PCA):
         gaussian, n = self._gaussian(), self.n_samples_
         k, p = gaussian.axes.shape
         # `noise_variance_` is a mean over min(n, p) directions, and the covariance gives it to all p.
-        return gaussian._replace(noise=gaussian.noise * max(min(n, p) - k, 0) / max(p - k, 1)).moments(n)
+        noise = gaussian.noise * max(min(n, p) - k, 0) / max(p - k, 1)
+        covariance = gaussian._replace(noise=noise).covariance()
+        return Moments._of_covariance(covariance, n, gaussian.mean, gaussian.rest, gaussian.axes.dtype)
 
 
 def _with_fixed_null_axes(axes: Array, variances: Array, feature_variances: Array) -> Array:

@@ -30,6 +30,29 @@ def test_any_chunking_and_order_meets_the_one_pass_contract(rng, name):
             assert_contract(moments.fit(), truth, one_pass=True)
 
 
+@pytest.mark.parametrize("shape", [(3, 4), (3, 8), (4, 4), (6, 30), (20, 60)])
+def test_fewer_rows_than_columns_are_as_accurate_as_in_fit(shape):
+    for seed in range(8):
+        X, truth = hard_case("collinear in mixed units", *shape, seed)
+        buffer, by_row = np.empty((1, shape[1])), jitpca.Moments()
+        for buffer[0] in X:
+            by_row.update(buffer)
+        for moments in by_row, jitpca.Moments().update(X[:2]) + jitpca.Moments().update(X[2:]):
+            assert_contract(moments.fit(), truth)
+
+
+def test_few_rows_with_weights_and_mixed_dtypes(rng):
+    X = rng.integers(0, 99, (4, 7))
+    moments = jitpca.Moments().update(X[:2].astype("f4"), [3, 2]).update(np.full((9, 7), np.nan), np.zeros(9))
+    moments.update(X[2:].astype("i2"))
+    for options in {}, {"center": False}, {"scale": True}:
+        model, expected = moments.fit(**options), jitpca.fit(X.repeat([3, 2, 1, 1], axis=0), **options)
+        assert model.dtype == np.float64
+        assert_allclose(model.loadings, expected.loadings, atol=1e-10)
+    ticks = jitpca.Moments().update(np.full((1, 3), 2.0**60)).update(np.full((1, 3), 2**60 + 2))
+    assert ticks.fit().variances == pytest.approx([6])
+
+
 def test_fitting_adding_and_refused_chunks_change_nothing(rng):
     frame = pd.DataFrame(ordinary(rng, 30, 3), columns=list("abc"))
     moments = jitpca.Moments().update(frame)
