@@ -7,7 +7,7 @@ import scipy.sparse
 from exact import hard_case, ordinary
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jitpca.matlab import RankWarning, blocks, my_pca, pca, pcacov, pcares
+from jitpca.matlab import RankWarning, blocks, missing, my_pca, pca, pcacov, pcares
 
 TRIANGLE = [[1, 2], [2, 1], [3, 3]]
 
@@ -71,6 +71,7 @@ def with_gaps(rng, X, count):
 )
 def test_every_combination_of_options(rng, monkeypatch, either_route, n, p, gaps, rows, dtype):
     monkeypatch.setattr(blocks, "_BLOCK_CELLS", 40)
+    monkeypatch.setattr(missing, "_SIFTED_CELLS", 40)
     X = with_gaps(rng, ordinary(rng, n, p) + 1, gaps).astype(dtype)
     X.flags.writeable = False
     grid = {

@@ -11,18 +11,19 @@ from .. import checks
 from ..checks import FLOAT64, Array, result_dtype
 from ..fitting import fit
 from ..gaps import with_gaps_filled
+from ..given import faulty_cell
 from ..inputs import as_table
 from ..kernels import accuracy
 from ..model import Model
 from ..moments import fit_covariance
 from ..routes.wide import complete
-from ..table import Table, of_array
-from .blocks import by_blocks, refuse_cells
+from ..table import ROW_KERNELS, Table, of_array
+from .blocks import by_blocks
 from .missing import Observed
 from .options import Settings, parse
 
 # Many short rows are projected again faster than NumPy can square their scores.
-_WIDE, _LONG = 48, 2000
+_SHORT_ROW, _MANY_ROWS = 48, 2000
 
 
 class RankWarning(RuntimeWarning):
@@ -39,8 +40,9 @@ class PcaResult(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """A model, and how MATLAB's divisors differ from its own."""
+    """Data, its model, and how MATLAB's divisors differ from its own."""
 
+    X: Any  # the data, completed if it was imputed
     model: Model
     freedom: int  # MATLAB's divisor, which also bounds the number of components
     row_gain: float = 1.0  # MATLAB's variance of the same scores, over the model's
@@ -103,22 +105,20 @@ def pca(X: Any, *pairs: Any, **options: Any) -> PcaResult:
         if not (gaps := table.rows_with_gaps()).any():
             raise
     else:
-        return _outputs(X, table, found, settings)
+        return _outputs(table, found, settings)
     if settings.gaps == "all":
-        refuse_cells(table, np.isnan, "X", ", which Rows='all' does not allow")
-    observed = Observed(table, np.ones(len(gaps)) if settings.weights is None else settings.weights)
-    center = observed.mean if settings.centered else False
+        raise ValueError(f"X has {faulty_cell(X)}, which Rows='all' does not allow")
+    observed = Observed(table, np.ones(len(gaps)) if settings.weights is None else settings.weights, gaps)
     fixed = settings._replace(scale=observed.deviations()) if settings.scale is True else settings
     if settings.gaps == "als":
-        X = _completed(X, table, fixed)
-        found = _fit_rows(X, table.shape, fixed)._replace(imputed=True)
+        found = _fit_rows(_completed(X, table, fixed), table.shape, fixed)._replace(imputed=True)
     elif settings.gaps == "pairwise":
-        found = _Fit(_fit_pairwise(observed, fixed), len(gaps) - settings.centered, gaps=gaps)
+        found = _Fit(X, _fit_pairwise(observed, fixed), len(gaps) - settings.centered, gaps=gaps)
     elif gaps.all():
         raise ValueError("every row of X has NaN: use Rows='pairwise' or Algorithm='als'")
     else:
-        found = _fit_rows(X, table.shape, fixed, center, gaps)
-    return _outputs(X, table, found, settings)
+        found = _fit_rows(X, table.shape, fixed, observed.mean if settings.centered else False, gaps)
+    return _outputs(table, found, settings)
 
 
 def _as_counts(weights: Array, rows: int) -> tuple[Array, float]:
@@ -130,9 +130,11 @@ def _as_counts(weights: Array, rows: int) -> tuple[Array, float]:
 def _fit_rows(
     X: Any, shape: tuple[int, int], settings: Settings, center: Any = None, gaps: Array | None = None
 ) -> _Fit:
-    (rows, p), weights, unit, column_gain = shape, settings.weights, 1.0, 1.0
+    (rows, p), weights = shape, settings.weights
+    unit = column_gain = 1.0
     if gaps is not None:
-        rows, weights = rows - int(gaps.sum()), ~gaps * (1.0 if weights is None else weights)
+        rows -= int(np.count_nonzero(gaps))
+        weights = ~gaps * (1.0 if weights is None else weights)
     if weights is not None or rows == 1:
         weights, unit = _as_counts(np.ones(1) if weights is None else weights, rows)
         if settings.scale is True and rows > 1:
@@ -142,7 +144,8 @@ def _fit_rows(
     freedom = rows - settings.centered
     center = settings.centered if center is None else center
     model = fit(X, min(max(freedom, 1), p), center=center, scale=settings.scale, weights=weights)
-    return _Fit(model, freedom, unit * max(rows - 1, 1) / max(freedom, 1), column_gain, gaps)
+    row_gain = unit * max(rows - 1, 1) / max(freedom, 1)
+    return _Fit(X, model, freedom, row_gain, column_gain, gaps)
 
 
 def _fit_pairwise(observed: Observed, settings: Settings) -> Model:
@@ -163,7 +166,7 @@ def _completed(X: Any, table: Table, settings: Settings) -> Array:
     return with_gaps_filled(table, model._summary, model._components).read()
 
 
-def _outputs(X: Any, table: Table, found: _Fit, settings: Settings) -> PcaResult:
+def _outputs(table: Table, found: _Fit, settings: Settings) -> PcaResult:
     (n, p), dtype, model = table.shape, result_dtype(table.dtype), found.model
     kept = min(found.freedom, p)
     latent = np.zeros(kept if settings.economy else p)
@@ -177,19 +180,20 @@ def _outputs(X: Any, table: Table, found: _Fit, settings: Settings) -> PcaResult
 
     axes = coeff = complete(model._components, k)[:k]
     if k and (settings.scale is not False or k > kept):
+        # The sign rule holds in the data's units, and the scores follow it. Past `kept` they are 0.
         coeff = axes * (model.scale / found.column_gain)
         accuracy.orient(coeff, coeff)
         signs = np.sign(np.einsum("ij,ij->i", coeff, axes))
         signs[kept:] = 0
         axes = axes * (signs * found.column_gain)[:, None]
-    score = _of_complete_rows(Model.transform, model, axes, X, table, found.gaps) if k else np.empty((n, 0))
+    score = _along(axes, "scores", table, found) if k else np.empty((n, 0))
 
-    tsquared = _tsquared(X, table, found, score[:, :kept], kept)
+    tsquared = _tsquared(table, found, score[:, :kept], kept)
     outputs = coeff.T, score, latent, tsquared, percentages(latent), model.mean.copy()
     return PcaResult(*(output.astype(dtype, copy=False) for output in outputs))
 
 
-def _tsquared(X: Any, table: Table, found: _Fit, score: Array, kept: int) -> Array:
+def _tsquared(table: Table, found: _Fit, score: Array, kept: int) -> Array:
     model, n = found.model, len(score)
     if found.freedom <= 1:
         return np.zeros(n) if found.gaps is None else np.where(found.gaps, np.nan, 0.0)
@@ -197,9 +201,9 @@ def _tsquared(X: Any, table: Table, found: _Fit, score: Array, kept: int) -> Arr
     if not live.all():
         message = f"the columns of X are linearly dependent: tsquared uses the {live.sum()} components that vary"
         warnings.warn(message, RankWarning, stacklevel=4)
-    if score.shape[1] < kept or (table.shape[1] < _WIDE and n > _LONG):
+    if score.shape[1] < kept or (table.shape[1] < _SHORT_ROW and n > _MANY_ROWS):
         axes = model._components[:kept] * live[:, None]
-        tsquared = _of_complete_rows(Model.t2, model, axes, X, table, found.gaps)
+        tsquared = _along(axes, "distances", table, found)[:, 0]
     else:
         whitener = (live * model._whitener[:kept] / found.column_gain).astype(score.dtype)
         tsquared = np.empty(n, score.dtype)
@@ -231,16 +235,16 @@ def _above_rounding(model: Model, dtype: np.dtype, imputed: bool) -> Array:
     return live
 
 
-def _of_complete_rows(method: Any, model: Model, axes: Array, X: Any, table: Table, gaps: Array | None) -> Array:
-    """Call a method of the model that has these axes in place of its own. Rows with gaps get NaN."""
-    model = Model(model._summary, np.ascontiguousarray(axes, model.dtype), np.nan)
-    if gaps is None:
-        return np.asarray(method(model, X))
-    out = np.full((len(gaps), len(axes)) if method is Model.transform else len(gaps), np.nan, result_dtype(table.dtype))
+def _along(axes: Array, result: str, table: Table, found: _Fit) -> Array:
+    """Return the rows' "scores" or "distances" for these axes in place of the model's. Rows with gaps get NaN."""
+    model = Model(found.model._summary, np.ascontiguousarray(axes, found.model.dtype), np.nan)
+    if found.gaps is None:
+        return np.asarray(model.transform(found.X) if result == "scores" else model._distances(found.X, False))
+    method, (centre, *others), width, dtype = model._row_map(table.dtype, result, False)
+    out = np.empty((table.shape[0], width), dtype)
 
-    def of_block(rows: slice, block: Array) -> None:
-        if (whole := ~gaps[rows]).any():
-            out[rows][whole] = method(model, block[whole])
+    def of_rows(rows: slice) -> None:  # the kernel spreads NaN along its own row, where `map_rows` would refuse it
+        ROW_KERNELS[method](*table.read_about(centre, rows), *others, out[rows])
 
-    by_blocks(table, of_block)
+    table.run(method, of_rows, table.output_parts(len(axes), width, dtype.itemsize))
     return out

@@ -16,7 +16,7 @@ from ..model import Model
 from ..moments import fit_covariance
 from ..table import of_array
 from .analysis import percentages
-from .options import whole_number
+from .options import parse_count
 
 _RESIDUAL_CELLS = 2**19  # in a block of `pcares`, which passes over each block four times
 
@@ -73,13 +73,13 @@ def pcares(X: Any, ndim: int) -> PcaresResult:
     """
     table = as_table(X)
     n, p = table.shape
-    k = min(whole_number(ndim, "ndim", 0, p, "the number of columns"), n - 1)
-    checks.require_memory(
-        2.0 * n * p * checks.result_dtype(table.dtype).itemsize, f"pcares of {n:,} by {p:,} data", "use Model.spe"
-    )
+    k = min(parse_count(ndim, "ndim", 0, p, "the number of columns"), n - 1)
+    dtype = checks.result_dtype(table.dtype)
+    checks.require_memory(2.0 * n * p * dtype.itemsize, f"pcares of {n:,} by {p:,} data", "use Model.spe")
     model = _fit_finite(X, max(k, 1), X, "X")
-    scores, basis = of_array(np.asarray(model.transform(X))), tiled(model.components * (k > 0), model.dtype)[:, :p]
-    residuals, kept, mean = np.empty((n, p), model.dtype), np.empty((n, p), model.dtype), model.mean
+    scores = of_array(np.asarray(model.transform(X)))
+    basis = tiled(model.components * (k > 0), dtype)[:, :p]
+    residuals, kept, mean = np.empty((n, p), dtype), np.empty((n, p), dtype), model.mean
     center = table.row_map("center", (model._summary,))
     restore = scores.row_map("project", (no_centre(model.n_components), basis, None))
 
@@ -121,7 +121,7 @@ def my_pca(Train_SET: Any, Eigen_NUM: int) -> MyPcaResult:
         raise ValueError("a variance needs at least 2 samples, which are the columns of Train_SET, but there is 1")
     is_wide = dimensions > samples
     bound = (samples - 1, "one less than the number of samples") if is_wide else (dimensions, "the number of rows")
-    k = whole_number(Eigen_NUM, "Eigen_NUM", 1, *bound)
+    k = parse_count(Eigen_NUM, "Eigen_NUM", 1, *bound)
     model = _fit_finite(table.read().T, k, Train_SET, "Train_SET")
     axes = model._components
     if is_wide:

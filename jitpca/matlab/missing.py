@@ -3,43 +3,61 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from .. import checks
 from ..checks import FLOAT64, Array
+from ..kernels.centering import HIGH, LOW
+from ..kernels.covariance import SQUARES
 from ..table import Table, product
-from .blocks import by_blocks, refuse_cells
+from .blocks import by_blocks
+
+_SIFTED_CELLS = 2**19  # of a block from which the rows with gaps are picked
 
 
 class Observed:
     """The weighted mean, deviation and covariance of the cells that are not NaN."""
 
-    def __init__(self, table: Table, weights: Array) -> None:
-        self._table, self._weights = table, weights
-        self._totals, sums = self._sum(lambda block, seen: (seen, np.where(seen, block, 0)), weights)
+    def __init__(self, table: Table, weights: Array, gaps: Array) -> None:
+        self._table, self._weights, self._gaps = table, weights, gaps
+        # The kernels sum up the complete rows, which leaves NumPy only those with gaps.
+        self._complete = table.replace(weights=weights * ~gaps).moments(with_matrix=False)
+        self._totals, sums = self._sums(np.zeros(table.shape[1]), 1)
         if not np.isfinite(sums).all():
-            refuse_cells(table, np.isinf, "X", "")
+            by_blocks(table, _refuse_infinity)
             raise checks.out_of_range(FLOAT64)
         if not self._totals.all():
             raise ValueError(f"column {np.argmin(self._totals)} of X is all NaN")
         # The second pass gives back the digits that the first lost, so that a constant column centres to exactly 0.
         rough = sums / self._totals
-        (rest,) = self._sum(lambda block, seen: (np.where(seen, block - rough, 0),), weights)
-        self.mean = rough + rest / self._totals
+        self.mean = rough + self._sums(rough, 1)[1] / self._totals
 
-    def _sum(self, terms: Callable[[Array, Array], tuple[Array, ...]], weights: Array) -> Array:
+    def _sums(self, centre: Array, power: int) -> Array:
+        """Return each column's total weight, and its weighted sum of (cell - centre) to the power 1 or 2."""
+        sums = self._sums_in_gappy_rows(self._weights, centre, power)
+        count, columns = self._complete.count, self._complete.columns
+        if count:
+            sums[0] += count
+            sums[1] += count * ((columns[HIGH] - centre) + columns[LOW]) ** power
+            sums[1] += columns[SQUARES] if power == 2 else 0.0
+        return sums
+
+    def _sums_in_gappy_rows(self, weights: Array, centre: Array, power: int) -> Array:
         def of_block(rows: slice, block: Array) -> Array:
-            return np.array([np.einsum("i,ij->j", weights[rows], term) for term in terms(block, block == block)])
+            gappy = np.flatnonzero(self._gaps[rows])
+            cells = (block[gappy] - centre) ** power
+            absent = np.isnan(cells)
+            cells[absent] = 0.0
+            return np.array([np.einsum("i,ij->j", weights[rows][gappy], terms) for terms in (~absent, cells)])
 
-        return by_blocks(self._table, of_block, operator.iadd)
+        return by_blocks(self._table, of_block, operator.iadd, _SIFTED_CELLS // self._table.shape[1])
 
     def deviations(self) -> Array:
         """Return the columns' standard deviations, and 1 for a constant column."""
-        (squares,) = self._sum(lambda block, seen: (np.where(seen, block - self.mean, 0) ** 2,), self._weights)
-        (squared_weights,) = self._sum(lambda _, seen: (seen,), self._weights**2)
-        divisors = self._totals - squared_weights / self._totals
+        squares, squared = self._sums(self.mean, 2)[1], self._weights**2
+        squared_totals = squared[~self._gaps].sum() + self._sums_in_gappy_rows(squared, self.mean, 1)[0]
+        divisors = self._totals - squared_totals / self._totals
         return np.sqrt(np.divide(squares, divisors, out=np.ones_like(squares), where=squares > 0))
 
     def pairwise_covariance(self, centered: bool) -> Array:
@@ -57,3 +75,9 @@ class Observed:
             i, j = np.unravel_index(counts.argmin(), counts.shape)
             raise ValueError(f"only {counts[i, j]:.0f} rows have both columns {i} and {j}: too few for Rows='pairwise'")
         return products / (counts - centered)
+
+
+def _refuse_infinity(rows: slice, block: Array) -> None:
+    if (infinite := np.isinf(block)).any():
+        i, j = np.argwhere(infinite)[0]
+        raise ValueError(f"X has infinity at {checks.describe_cell((rows.start + i, j))}") from None

@@ -49,14 +49,14 @@ def parse(pairs: Sequence[Any], keywords: dict[str, Any], n: int, p: int) -> Set
     return Settings(
         _switch(given.get("Centered", True), "Centered"),
         _switch(given.get("Economy", True), "Economy"),
-        whole_number(given.get("NumComponents", p), "NumComponents", 1, p, "the number of columns"),
+        parse_count(given.get("NumComponents", p), "NumComponents", 1, p, "the number of columns"),
         "als" if algorithm == "als" else rows,
         _positive(given["Weights"], "Weights", n, "row") if "Weights" in given else None,
         scale,
     )
 
 
-def whole_number(value: Any, name: str, least: int, most: int, meaning: str) -> int:
+def parse_count(value: Any, name: str, least: int, most: int, meaning: str) -> int:
     """Return a count. MATLAB's numbers are doubles, so 2.0 is one."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
