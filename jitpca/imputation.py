@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,23 +64,15 @@ class _Completion:
 
     def __init__(self, table: Table, options: Options, fit_table: Callable[..., Model]) -> None:
         n, p = table.shape
-        self._check_memory(n, p, 0)
+        _require_room(n, p, 0)
         self._fit_table, self._tolerance = fit_table, _TOLERANCE[result_dtype(table.dtype)]
         self._rows = rows = np.array(table.read(), FLOAT64, order="C")
         gaps = np.isnan(rows)
         weights = np.where(gaps.all(axis=1), 0.0, 1.0 if table.weights is None else table.weights)
         rows[weights == 0], gaps[weights == 0] = 0.0, False
-        self._check_memory(n, p, np.count_nonzero(gaps))
-        if np.isinf(rows).any():
-            row, column = np.argwhere(np.isinf(rows))[0]
-            table.refuse_cell(row, column, np.inf)
+        _require_room(n, p, np.count_nonzero(gaps))
         known = ~gaps & (weights > 0)[:, None]
-        if not (usable := known.any(axis=0)).all():
-            j = int(np.argmin(usable))
-            raise ValueError(
-                f"column {j}{f' ({table.names[j]!r})' if table.names else ''} is all NaN"
-                f"{'' if table.weights is None else ' in the rows that have weight'}, so it cannot be imputed: drop it"
-            )
+        _check_known_cells(table, rows, known)
         checks.check_count(weights.sum(), table.weights is not None)
         # Without a shift, the estimates could not settle more finely than the offset is rounded.
         centre = no_centre(p)
@@ -92,22 +84,18 @@ class _Completion:
         self._options = Options(options.mode, options.given * [[0.0], [1.0]])
         self._table = of_array(rows).replace(weights=None if (weights == 1).all() else weights)
         self._cells, self._places = rows.reshape(-1), np.flatnonzero(gaps)
-        self._columns, self._before = self._places % p, np.append(0, np.cumsum(gaps.sum(axis=1)))
+        self._columns = self._places % p
+        self._gaps_before = np.append(0, np.cumsum(gaps.sum(axis=1)))  # each row
         means = np.einsum("i,ij->j", weights, rows) / np.einsum("i,ij->j", weights, known)
         self._cells[self._places] = means[self._columns]
         self.rank = min(int(np.count_nonzero(weights)) - options.estimates_mean, p)
-
-    @staticmethod
-    def _check_memory(n: int, p: int, gaps: Any) -> None:
-        size = 12.0 * n * p + 8.0 * (2 * _MEMORY + 10) * gaps
-        checks.require_memory(size, f"imputing {n:,} by {p:,} data", "fit a sample of the rows, or use missing='drop'")
 
     def fit(self, n_components: Any) -> Model:
         return self._fit_table(self._table, n_components, self._options)
 
     def _estimates(self, model: Model, filler: GapFiller) -> Array:
         def of_rows(rows: slice) -> list[Array]:
-            count = self._before[rows.stop] - self._before[rows.start]
+            count = self._gaps_before[rows.stop] - self._gaps_before[rows.start]
             return [filler.estimates(self._rows[rows], model._summary, count)]
 
         self._cells[self._places] = np.nan
@@ -150,10 +138,32 @@ class _Completion:
         )
 
 
+def _require_room(n: int, p: int, gaps: Any) -> None:
+    size = 12.0 * n * p + 8.0 * (2 * _MEMORY + 10) * gaps
+    checks.require_memory(size, f"imputing {n:,} by {p:,} data", "fit a sample of the rows, or use missing='drop'")
+
+
+def _check_known_cells(table: Table, rows: Array, known: Array) -> None:
+    if np.isinf(rows).any():
+        row, column = np.argwhere(np.isinf(rows))[0]
+        table.refuse_cell(row, column, np.inf)
+    if not (usable := known.any(axis=0)).all():
+        j = int(np.argmin(usable))
+        name = f" ({table.names[j]!r})" if table.names else ""
+        where = "" if table.weights is None else " in the rows that have weight"
+        raise ValueError(f"column {j}{name} is all NaN{where}, so it cannot be imputed: drop it")
+
+
 def _cost(model: Model, filler: GapFiller) -> float:
     """Return the log-determinant of the model's covariance, which a plain round lowers."""
     noise = (model.n_features - len(filler.variances)) * np.log(filler.noise)
     return np.log(filler.variances).sum() + noise + 2 * np.log(model._summary[SCALE]).sum()
+
+
+class _Round(NamedTuple):
+    move: Array
+    result: Array
+    cost: float
 
 
 class _Extrapolation:
@@ -163,20 +173,20 @@ class _Extrapolation:
         self._moves, self._results = np.empty((2, _MEMORY, size))  # as differences between successive rounds
         self._gram = np.empty((_MEMORY, _MEMORY))
         self._count = 0
-        self._last: tuple[Array, Array, float] | None = None
+        self._last: _Round | None = None
 
     def next(self, start: Array, result: Array, cost: float) -> Array:
         """Return where to start the next round, after one that led from `start`, of the given cost, to `result`."""
         move, last = result - start, self._last
-        self._last = move, result, cost
+        self._last = _Round(move, result, cost)
         if last is None:
             return result
-        if self._count and cost > last[2] + 1e-9 and _dot(move, move) > _dot(last[0], last[0]):  # undo a bad leap
-            self._last, self._count = None, 0
-            return last[1]
+        if self._count and cost > last.cost + 1e-9 and _dot(move, move) > _dot(last.move, last.move):
+            self._last, self._count = None, 0  # undo a bad leap
+            return last.result
         slot, self._count = self._count % _MEMORY, self._count + 1
         held = min(self._count, _MEMORY)
-        self._moves[slot], self._results[slot] = move - last[0], result - last[1]
+        self._moves[slot], self._results[slot] = move - last.move, result - last.result
         moves = self._moves[:held]
         self._gram[slot, :held] = self._gram[:held, slot] = np.einsum("ij,j->i", moves, moves[slot])
         lengths = np.sqrt(self._gram.diagonal()[:held]) + 1e-150

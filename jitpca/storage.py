@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import os
-import shutil
 import zipfile
-from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from .checks import FLOAT32, FLOAT64, Array, Names, require_memory
+from .files import reading, replacing
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS, fits_type
 from .kernels.centering import HIGH, LOW, SCALE
 from .model import Model
@@ -31,33 +28,6 @@ _ROWS = {
     "spectrum": SPECTRUM,
 }
 _ARRAYS = (*_ROWS, "components", "n_samples", "feature_names", "spe_moments", "fills_gaps")
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is written in full."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay what it is
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(os.path.realpath(path))
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
-    draft = target.with_name(f".jitpca-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename == str(draft):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def save(model: Model, file: File) -> None:
@@ -91,15 +61,6 @@ def load(file: File) -> Model:
             return _model_of(_read_arrays(stream))
         except ValueError as error:
             raise ValueError(f"cannot load {getattr(stream, 'name', 'the file')!r}: {error}") from error
-
-
-@contextlib.contextmanager
-def reading(fault: str) -> Iterator[None]:
-    """Turn whatever a library raises on a faulty file into one ValueError."""
-    try:
-        yield
-    except Exception as error:  # archives, decompressors and header parsers each raise kinds of their own
-        raise ValueError(f"{fault} ({error})") from error
 
 
 def _read_arrays(stream: Any) -> dict[str, Array]:

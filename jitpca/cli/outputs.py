@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 
 from ..checks import Array, require_extra, require_memory
+from ..files import replacing
 from ..model import Model
-from ..storage import replacing
 from .selection import Selection
 from .sheet import Sheet
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import FLOAT64, Array, check_real, require_memory
-from ..storage import reading
+from ..files import reading
 
 _UNREAD = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".jsonl", ".npz", ".zip", ".h5", ".feather")
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import threads
 from ..checks import Array, parse_request, real_number, require_memory, whole_number
+from ..files import reading, replacing
 from ..fitting import fit
-from ..storage import reading, replacing
 from ..table import product
 from .pixels import pixels
 
