@@ -24,28 +24,28 @@ _TINY_PRODUCTS = 2500  # plain loops do this many in the time that NumPy takes t
 def assemble(mean: Array, axes: Array, variances: Any = 0.0, rest: Any = 0.0) -> Model:
     """Return a model of axes (k, p) about mean + rest. The rest holds the digits that the mean has no room for."""
     k, p = axes.shape
-    if not (np.isfinite(axes).all() and np.isfinite(mean).all()):
+    if not all(_is_moderate(array) or np.isfinite(array).all() for array in (mean, axes)):
         raise ValueError("the mean and the axes must be finite")
     summary = np.zeros((SUMMARY_ROWS, p))
     summary[HIGH], summary[LOW], summary[SCALE], summary[SPECTRUM, :k] = mean, rest, 1.0, variances
     return Model(summary, axes, math.nan)
 
 
-def _is_few(X: Any, p: int) -> bool:
-    return type(X) is np.ndarray and (len(X) <= FEW_ROWS or len(X) * p <= _FEW_CELLS) and X.dtype.char in "df"
+def _is_few(X: Any, p: int, cells: int = _FEW_CELLS) -> bool:
+    return type(X) is np.ndarray and (len(X) <= FEW_ROWS or len(X) * p <= cells) and X.dtype.char in "df"
 
 
-def _is_finite(array: Array) -> bool:
-    """Say yes only if every value is finite. Huge values give no too, which costs them only the quick way."""
+def _is_moderate(array: Array) -> bool:
+    """Say whether the sum of squares is finite: the quickest way to rule out NaN and infinity."""
     return math.isfinite(np.vdot(array, array))
 
 
 def project(X: Any, mean: Array, axes: Array, rest: Array | None = None, gains: Array | None = None) -> Any:
     """Return (X - mean - rest) @ axes.T * gains, for a mean and axes of one float type and of matching shapes."""
-    if _is_few(X, axes.shape[1]) and _is_finite(centred := X - mean):
+    if _is_few(X, axes.shape[1]) and _is_moderate(centred := X - mean):
         if rest is not None:
             centred -= rest
-        if _is_finite(scores := centred.dot(axes.T)):
+        if _is_moderate(scores := centred.dot(axes.T)):
             return scores if gains is None else scores * gains
     scaled = axes if gains is None else axes * gains[:, None]
     return assemble(mean, scaled, rest=0.0 if rest is None else rest).transform(X)
@@ -53,10 +53,10 @@ def project(X: Any, mean: Array, axes: Array, rest: Array | None = None, gains: 
 
 def back_project(Y: Any, mean: Array, axes: Array, gains: Array | None = None) -> Any:
     """Return Y * gains @ axes + mean."""
-    if _is_few(Y, axes.shape[1]) and _is_finite(Y):
+    if _is_few(Y, axes.shape[1], 2 * _FEW_CELLS) and _is_moderate(Y):  # it has no centred copy to make
         points = (Y if gains is None else Y * gains).dot(axes)
         points += mean
-        if _is_finite(points):
+        if _is_moderate(points):
             return points
     return assemble(mean, axes if gains is None else axes * gains[:, None]).inverse_transform(Y)
 
