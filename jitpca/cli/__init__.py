@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
 import os
 import sys
@@ -13,8 +14,8 @@ from typing import NoReturn
 from .. import __version__, fit, fit_covariance
 from ..checks import ConvergenceError, require_extra
 from . import outputs
+from .binary import read_binary
 from .selection import select
-from .sheet import read_binary
 from .text import read_text
 
 
@@ -24,13 +25,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _count_or_share(text: str) -> int | float:
-    try:
-        number = int(text) if text.isdecimal() else float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        number = 0
-    if not (0 < number < 1 or (isinstance(number, int) and number > 0)):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a count, such as 3, nor a share, such as 0.9 or 90%")
-    return number
+    with contextlib.suppress(ValueError):
+        if text.isdecimal() and int(text) > 0:
+            return int(text)
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 < share < 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text!r} is neither a count, such as 3, nor a share, such as 0.9 or 90%")
 
 
 def _separator(text: str) -> str:
@@ -56,9 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-center", dest="center", action="store_false", help="do not subtract the mean")
     add("-c", "--columns", action="append", default=[], metavar="LIST", help="use exactly these columns")
     add("-x", "--exclude", action="append", default=[], metavar="LIST", help="leave these columns out")
-    add(
-        "--missing", choices=("raise", "drop", "impute"), default="raise", help="stop (default), drop rows, or estimate"
-    )
+    add("--missing", choices=("raise", "drop", "impute"), default="raise", help="stop (default), drop rows or estimate")
     add("--covariance", action="store_true", help="the file holds a covariance or correlation matrix")
 
     add = parser.add_argument_group("reading").add_argument

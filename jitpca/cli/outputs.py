@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import math
 import os
 import re
 from argparse import Namespace
@@ -41,8 +42,9 @@ def check(options: Namespace) -> None:
     """Refuse outputs that cannot be written, before any work is done."""
     taken = {"the input": options.file}
     for kind, path in _targets(options).items():
-        for owner in (owner for owner, other in taken.items() if _is_same(path, other)):
-            raise ValueError(f"--{kind} {path} would overwrite {owner}")
+        for owner, other in taken.items():
+            if _is_same(path, other):
+                raise ValueError(f"--{kind} {path} would overwrite {owner}")
         taken[f"the {kind}"] = path
         if not path.parent.is_dir():
             raise ValueError(f"--{kind} {path}: there is no folder {path.parent}")
@@ -64,16 +66,18 @@ def check(options: Namespace) -> None:
 def report(model: Model, sheet: Sheet, chosen: Selection) -> str:
     names = [printable(sheet.label(j)) for j in chosen.columns[:_SHOWN_VARIABLES]]
     width, loadings = max(8, *map(len, names)), model.loadings[:_SHOWN_VARIABLES, :_SHOWN_COMPONENTS]
-    lines = [str(model), "", "loadings".ljust(width) + "".join(f"{name:>11}" for name in _components(loadings))]
+    lines = [str(model), "", "loadings".ljust(width) + "".join(f"{name:>11}" for name in _headings(loadings))]
     for name, row in zip(names, loadings, strict=True):
         lines.append(name.ljust(width) + "".join(f" {value + 0:>10.4g}" for value in row))
     if loadings.shape != model.loadings.shape:
         shown = f"{loadings.shape[1]} of {model.n_components:,} components for {len(names)} of {model.n_features:,}"
         lines.append(f"These are {shown} variables: --loadings FILE writes all.")
-    return "\n".join(lines + ["", *map(printable, chosen.notes)] * bool(chosen.notes))
+    if chosen.notes:
+        lines += ["", *map(printable, chosen.notes)]
+    return "\n".join(lines)
 
 
-def _components(matrix: Array) -> list[str]:
+def _headings(matrix: Array) -> list[str]:
     return [f"PC{i + 1}" for i in range(matrix.shape[1])]
 
 
@@ -116,7 +120,7 @@ def _write_table(file: IO[bytes], suffix: str, labels: list[tuple[str, Any]], nu
     if suffix == ".npy":
         np.save(file, numbers)
         return
-    frame = pandas.DataFrame(numbers, columns=_components(numbers))
+    frame = pandas.DataFrame(numbers, columns=_headings(numbers))
     columns: dict[str, Any] = {}
     for name, cells in labels:
         name = name if suffix == ".parquet" else _inert(name)
@@ -141,7 +145,7 @@ def _figure(model: Model, sheet: Sheet, chosen: Selection, options: Namespace) -
     has_plane = model.n_components > 1 and not options.covariance
     panels = options.plot or ["scree", "biplot" if has_plane or options.groups else "loadings"]
     across = min(len(panels), 2)
-    down = -(-len(panels) // across)
+    down = math.ceil(len(panels) / across)
     figure, X = Figure(figsize=(7.5 * across, 5.5 * down), layout="constrained"), chosen.table
     groups = None if chosen.groups is None else np.asarray(sheet.cells(chosen.groups))[chosen.rows]
     names = [sheet.label(j) for j in chosen.columns]

@@ -14,6 +14,7 @@ from .sheet import Sheet, span
 
 _HEAD_CELLS = 2**21  # what a column is like is judged on the rows that hold this many cells
 _FEW_ROWS = 5  # in fewer, patterns arise by chance
+_NINES = 999, 9999, 99999, 999999
 _ROW_NAME = re.compile(r"(?i)row[ _.]?(names?|numbers?|num|no|id)?|unnamed: 0|index|idx|obs|#|n[or]\.")
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](Id|ID)")
 _DATE = re.compile(r"(?i)(.*[ _.-])?(date|datetime|timestamp)")
@@ -68,9 +69,9 @@ def _frame(sheet: Sheet, columns: list[int], rows: Array, values: Array) -> Any:
     return frame
 
 
-def _copy_of(values: Array, part: object) -> Array:
+def _copy_of(values: Array, part: Any) -> Array:
     require_memory(values.nbytes, "leaving rows or columns out", "save the part that you need as a .npy file")
-    return values[part]  # type: ignore[call-overload]
+    return values[part]
 
 
 def _head(values: Array) -> Array:
@@ -81,10 +82,11 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:20]) + (f" and {len(items) - 20:,} more" if len(items) > 20 else "")
 
 
-def _named(sheet: Sheet, lists: list[str]) -> list[int]:
+def _columns_in(sheet: Sheet, lists: list[str]) -> list[int]:
     """Return the columns that lists of names, numbers and ranges stand for. A name comes first, commas and all."""
     found: list[int] = []
-    for item in (item.strip() for text in lists for item in ([text] if text in sheet.names else text.split(","))):
+    items = [item for text in lists for item in ([text] if text in sheet.names else text.split(","))]
+    for item in map(str.strip, items):
         if item and item in sheet.names:
             if sheet.names.count(item) > 1:
                 raise ValueError(f"several columns are named {item!r}: give the number of the one you mean")
@@ -98,28 +100,29 @@ def _named(sheet: Sheet, lists: list[str]) -> list[int]:
 
 
 def _one_column(sheet: Sheet, text: str) -> int:
-    if len(found := _named(sheet, [text])) != 1:
+    if len(found := _columns_in(sheet, [text])) != 1:
         raise ValueError(f"--groups takes one column, not {text!r}")
     return found[0]
 
 
 def _variables(sheet: Sheet, options: Namespace, groups: int | None) -> tuple[list[int], list[str]]:
-    excluded, notes = dict.fromkeys(_named(sheet, options.exclude), "excluded"), []
+    excluded, notes = dict.fromkeys(_columns_in(sheet, options.exclude), "excluded"), []
     if options.columns:
-        wanted = _named(sheet, options.columns)
+        wanted = _columns_in(sheet, options.columns)
         reasons = dict.fromkeys(set(range(len(sheet.names))) - set(wanted), "not chosen") | excluded
     else:
         wanted, (labels, doubtful) = list(range(len(sheet.names))), _row_labels(sheet)
         reasons = labels | {j: why for j, why in sheet.unfit.items() if j not in sheet.faults} | excluded
         if groups is not None:
             reasons[groups] = "groups"
-        for j in (j for j in doubtful if j not in reasons and not options.covariance):
-            notes.append(
-                f"Kept {sheet.column(j)}, though it may only number the rows: --exclude {j + 1} leaves it out."
-            )
+        for j in doubtful:
+            if j not in reasons and not options.covariance:
+                advice = f"--exclude {j + 1} leaves it out"
+                notes.append(f"Kept {sheet.column(j)}, though it may only number the rows: {advice}.")
     columns = [j for j in wanted if j not in reasons]
-    for j in (j for j in columns if j in sheet.unfit):
-        raise ValueError(sheet.faults.get(j) or f"{sheet.column(j)} cannot be a variable ({sheet.unfit[j]})")
+    for j in columns:
+        if j in sheet.unfit:
+            raise ValueError(sheet.faults.get(j) or f"{sheet.column(j)} cannot be a variable ({sheet.unfit[j]})")
     by_reason: dict[str, list[str]] = {}
     for j in sorted(reasons):
         by_reason.setdefault(reasons[j], []).append(sheet.label(j))
@@ -136,9 +139,9 @@ def _row_labels(sheet: Sheet) -> tuple[dict[int, str], list[int]]:
     whole = (head == np.rint(head)).all(axis=0)
     with np.errstate(invalid="ignore"):
         steps = np.diff(head, axis=0)
-    counting = (steps == 1).sum(axis=0)
+    steps_of_one = (steps == 1).sum(axis=0)
     labels = {}
-    for j in np.flatnonzero(whole & (counting == n - 1) & is_enough).tolist():
+    for j in np.flatnonzero(whole & (steps_of_one == n - 1) & is_enough).tolist():
         if j == 0 or head[0, j] in (0, 1):
             labels[j] = "row numbers"
     if is_enough and head[:, 0].min() in (0, 1) and (np.diff(np.sort(head[:, 0])) == 1).all():
@@ -151,9 +154,11 @@ def _row_labels(sheet: Sheet) -> tuple[dict[int, str], list[int]]:
     unnamed = next((j for j, name in enumerate(sheet.names) if name), 0)
     if all(sheet.names[unnamed : unnamed + 2]):
         labels = dict.fromkeys(range(unnamed), "row names") | labels
-    doubtful = whole & (counting >= 0.8 * (n - 1))
-    is_rising, is_distinct = (steps[:, 0] > 0).all(), len(np.unique(head[:, 0])) == n
-    doubtful[0] |= is_enough and whole[0] and (is_rising or (is_distinct and not (sheet.names[0] or whole.all())))
+    doubtful = whole & (steps_of_one >= 0.8 * (n - 1))
+    if is_enough and whole[0]:
+        is_rising, is_distinct = (steps[:, 0] > 0).all(), len(np.unique(head[:, 0])) == n
+        stands_out = not sheet.names[0] and not whole.all()
+        doubtful[0] |= is_rising or (is_distinct and stands_out)
     return labels, np.flatnonzero(doubtful).tolist()[:20]
 
 
@@ -162,7 +167,8 @@ def _refuse_totals(sheet: Sheet, values: Array) -> None:
     if len(values) >= 4 and (sheet.unit != "row" or values.size <= _HEAD_CELLS):  # spares huge arrays a pass
         sums = np.nansum(values[:-1], axis=0, dtype=FLOAT64)
         is_sum = bool(np.mean(np.isclose(values[-1], sums, rtol=1e-3, atol=0) & (sums != 0)) > 0.5)
-    if is_sum or any(_SUMMARY.fullmatch(str(np.asarray(sheet.cells(j)[-1:])[0])) for j in list(sheet.unfit)[:3]):
+    last_labels = (str(np.asarray(sheet.cells(j)[-1:])[0]) for j in list(sheet.unfit)[:3])
+    if is_sum or any(map(_SUMMARY.fullmatch, last_labels)):
         advice = f"pass --skip-lines {sheet.places[-1]}" if sheet.unit == "line" else "remove it"
         raise ValueError(f"{sheet.row(-1)} seems to sum up the others: {advice}, or keep it with --as-is")
 
@@ -174,8 +180,8 @@ def _refuse_codes(sheet: Sheet, columns: list[int], head: Array) -> None:
         extreme = np.fmax.reduce(signed, axis=0)
         others = signed < extreme
         nearest = np.max(signed, axis=0, where=others, initial=-np.inf)
-        is_code = np.isin(extreme, [99, 999, 9999, 99999, 999999][sign > 0 :])
-        if sign < 0:
+        is_code = np.isin(extreme, _NINES if sign > 0 else (99, *_NINES))
+        if sign < 0:  # or any whole number that repeats, far below a column that is otherwise not negative
             is_code |= (extreme >= 9) & (extreme % 1 == 0) & ((signed == extreme).sum(axis=0) > 1) & (nearest <= 0)
         for j in np.flatnonzero(is_code & (nearest < extreme / 3) & (others.sum(axis=0) >= _FEW_ROWS)):
             if len(np.unique(signed[others[:, j], j])) >= _FEW_ROWS:
@@ -190,7 +196,7 @@ def _refuse_covariance(values: Array) -> None:
     n, p = values.shape
     corner = values[: min(n, 100), : min(n, 100)]
     if 3 <= n <= p and (corner == corner.T).all() and (corner.diagonal() > 0).all() and (corner != corner[0]).any():
-        advice = "pass --covariance" + f" and its {n} --columns" * (p > n)
+        advice = f"pass --covariance and its {n} --columns" if p > n else "pass --covariance"
         raise ValueError(f"the table is symmetric, like a covariance matrix: {advice}, or --as-is if rows are samples")
 
 

@@ -1,0 +1,129 @@
+"""What the figures are drawn with: axes, labels, legends and clouds of points. None of it knows of PCA."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..checks import Array, require_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+mpl = require_extra("matplotlib", "plot")
+
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # a "$" in a user's label is a dollar
+LABEL_SIZE, LINE_INCHES = 8, 0.15
+_LONGEST_LABEL = 36
+_MOST_MARKERS, _CELLS = 10_000, 220  # more rows than this become a density image, this many cells a side
+_MOST_GROUPS = 20
+_GREY = (0.55, 0.55, 0.55)
+
+
+def axes_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # only here, so that a caller with its own Figure starts no GUI
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def inches(ax: Axes) -> Array:
+    return np.divide(ax.bbox.size, ax.figure.dpi)
+
+
+def label_text(value: Any) -> str:
+    text, half = " ".join(str(value).split()), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def text_inches(text: str) -> float:
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    return text_to_path.get_text_width_height_descent(text, FontProperties(size=LABEL_SIZE), False)[0] / 72
+
+
+def name_arrows(ax: Axes, tips: Array, texts: list[str], widths: Array, reach: float, line: float) -> None:
+    """Write each name beyond its arrow's tip, or against the frame if it would cross that."""
+    from scipy.optimize import isotonic_regression
+
+    box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+    for side in 1, -1:
+        mine = sorted(np.flatnonzero((tips[:, 0] >= 0) == (side > 0)), key=lambda j: tips[j, 1])
+        steps = line * np.arange(len(mine))  # the nearest heights that keep the names in order and a line apart
+        heights = isotonic_regression(1.04 * tips[mine, 1] - steps).x + steps if mine else steps
+        for j, y in zip(mine, heights, strict=True):
+            x = tips[j, 0] + side * 0.04 * reach
+            ax.plot([tips[j, 0], x], [tips[j, 1], y], color="0.3", linewidth=0.4)
+            fits = abs(x) + widths[j] <= reach
+            x = x if fits else 0.98 * side * reach
+            align = "left" if fits == (side > 0) else "right"
+            ax.text(x, y, texts[j], ha=align, va="center", size=LABEL_SIZE, color="black", bbox=box, **AS_TEXT)
+
+
+def legend(ax: Axes, handles: list[Any], labels: list[str], above: bool = False) -> None:
+    """Put a legend outside the axes, where it hides nothing."""
+    place: Any = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": len(labels), "borderaxespad": 0}
+    if not above:
+        place = {"loc": "upper left", "bbox_to_anchor": (1 + 0.45 / inches(ax)[0], 1), "borderaxespad": 0}
+    key = ax.legend(handles, ["?"] * len(labels), frameon=False, fontsize=LABEL_SIZE + 1, **place)
+    for text, label in zip(key.get_texts(), labels, strict=True):  # late, as `legend` drops labels like "_a"
+        text.set(text=label, **AS_TEXT)
+
+
+def colour_rows(ax: Axes, groups: Array | None, plain: tuple[float, ...]) -> Array:
+    """Return each row's RGB, or one for all, and draw the key."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.lines import Line2D
+
+    if groups is None:
+        return np.array([plain])
+    labels, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(labels) > _MOST_GROUPS and groups.dtype.kind in "fiu":
+        finite = labels[np.isfinite(labels)]
+        key = ScalarMappable(mpl.colors.Normalize(finite[0], finite[-1]), "viridis")
+        ax.figure.colorbar(key, ax=ax, pad=0.08)
+        return np.where(np.isnan(labels)[:, None], _GREY, key.to_rgba(labels)[:, :3])[codes]
+    strong, pale = np.reshape(mpl.colormaps["tab20"].colors, (10, 2, 3)).swapaxes(0, 1)
+    palette = np.concatenate([strong, pale])
+    if len(labels) > _MOST_GROUPS:
+        palette = palette[np.ptp(palette, axis=1) > 0]  # grey is for the others
+    shown = np.sort(np.argsort(-counts, kind="stable")[: len(palette)])
+    colours = np.full((len(labels), 3), _GREY)
+    colours[shown] = palette[: len(shown)]
+    entries = [(label_text(labels[i]), colours[i]) for i in shown]
+    if others := len(labels) - len(shown):
+        entries.append((f"{others:,} others", np.array(_GREY)))
+    markers = [Line2D([], [], marker="o", linestyle="", color=colour) for _, colour in entries]
+    legend(ax, markers, [label for label, _ in entries])
+    return colours[codes]
+
+
+def draw_rows(ax: Axes, points: Array, colours: Array) -> None:
+    """Draw points so that no group hides another: in shuffled order, or as cells coloured by a random member."""
+    n, colours = len(points), np.broadcast_to(colours, (len(points), 3))
+    order, (x, y) = np.random.default_rng(0).permutation(n), points.T.astype(float)
+    if n <= _MOST_MARKERS:
+        ax.scatter(x[order], y[order], np.clip(900 / math.sqrt(n) - 5, 5, 26), c=colours[order], alpha=0.8, lw=0)
+        return
+    cells, extent = np.zeros(n, np.intp), []
+    for values in x, y:
+        low, high = values.min(), values.max()
+        margin = 0.03 * (high - low) or abs(high) or 1.0
+        extent += [low - margin, high + margin]
+        cells = cells * _CELLS + ((values - extent[-2]) * (_CELLS / (extent[-1] - extent[-2]))).astype(np.intp)
+    counts, members = np.bincount(cells, minlength=_CELLS**2)[:, None], np.zeros(_CELLS**2, np.intp)
+    members[cells[order]] = order
+    depth = np.log(counts.clip(1)) / np.log(max(counts.max(), 2))
+    image = np.hstack([colours[members] * (1 - 0.3 * depth), (counts > 0) * (1 - 0.55 * (1 - depth))])
+    image = image.reshape(_CELLS, _CELLS, 4).swapaxes(0, 1)
+    ax.imshow(image, extent=tuple(extent), origin="lower", aspect="auto", interpolation="nearest")
+    ax.grid(False)
+    # One cell is too faint to notice, and a lone row is often what the reader is looking for.
+    occupied = counts.reshape(_CELLS, _CELLS) > 0
+    neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(occupied, 3), (7, 7)).sum(axis=(2, 3))
+    lone = members[(occupied & (neighbours <= 2)).ravel()]
+    ax.scatter(x[lone], y[lone], 6, c=colours[lone], lw=0)
