@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .checks import FLOAT64, Array, ConvergenceError
+from .checks import FLOAT64, Array, ConvergenceError, real_number
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM
 
 if TYPE_CHECKING:
@@ -28,9 +27,7 @@ class Varimax(NamedTuple):
 
 
 def _checked_confidence(confidence: float) -> float:
-    if not isinstance(confidence, numbers.Real):
-        raise TypeError(f"confidence must be a number, not {confidence!r}")
-    if not 0 < confidence < 1:
+    if not 0 < real_number(confidence, "confidence") < 1:
         raise ValueError(f"confidence must be strictly between 0 and 1, such as 0.99, not {confidence}")
     return float(confidence)
 

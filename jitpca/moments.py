@@ -54,9 +54,7 @@ class Moments:
     @classmethod
     def _of_covariance(cls, covariance: Array, count: float, mean: Array, rest: Array, dtype: np.dtype) -> Moments:
         """Return the moments of `count` rows that have this covariance about mean + rest."""
-        moments = cls()
-        moments._absorb(cls._of(_as_scatter(covariance, count, mean, rest), math.ceil(count), dtype))
-        return moments
+        return cls() + cls._of(_as_scatter(covariance, count, mean, rest), math.ceil(count), dtype)
 
     @property
     def n_samples(self) -> float:

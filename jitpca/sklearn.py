@@ -31,7 +31,7 @@ _parameter_values = operator.attrgetter(*_PARAMETERS)
 
 
 @functools.lru_cache(64, typed=True)
-def _check_parameters(*values: Any) -> None:
+def _check_remembering(*values: Any) -> None:
     """Apply scikit-learn's checks. They take longer than a small fit, so what has passed is remembered."""
     decomposition.PCA(**dict(zip(_PARAMETERS, values, strict=True)))._validate_params()
 
@@ -112,8 +112,8 @@ class PCA(decomposition.PCA):
         moments = _on_finite((Moments() if first else self._moments_so_far()).update, rows, weights=weights)
         moments._names = None  # scikit-learn has its own rules for names
         n, wanted = moments._effective_rows, self.n_components
-        ready = moments.n_samples > 1 and n >= (p if wanted == "mle" else wanted or 0)
-        found = self._choose(moments.fit, n, p, False) if ready else None
+        needed = p if wanted == "mle" else (wanted or 0)
+        found = self._choose(moments.fit, n, p, False) if moments.n_samples > 1 and n >= needed else None
         if first:
             self._note_columns(X, p)
         if found:
@@ -165,7 +165,7 @@ class PCA(decomposition.PCA):
 
     def _check_parameters(self) -> None:
         try:
-            _check_parameters(*_parameter_values(self))
+            _check_remembering(*_parameter_values(self))
         except TypeError:  # a value is refused, or cannot be hashed
             self._validate_params()
 

@@ -162,7 +162,8 @@ def _encode(patches: Array, n_components: int | float) -> tuple[Array, Array, Ar
     k = int(np.count_nonzero(model.variances))
     scores = model.transform(patches)[:, :k].astype(float, copy=False)
     # Squared errors are per patch. The scores may take 80% of what is allowed, and the mean and the basis 10% each.
-    allowed = max(_ROUNDING_COST * model.discarded_variance * (n - 1) / n, _HARMLESS * p * (patches.dtype.kind != "f"))
+    harmless = 0.0 if patches.dtype.kind == "f" else _HARMLESS * p
+    allowed = max(_ROUNDING_COST * model.discarded_variance * (n - 1) / n, harmless)
     offsets = scores.min(axis=0)
     ranges = scores.max(axis=0) - offsets
     for code in np.uint8, np.uint16, np.uint32:
@@ -198,4 +199,4 @@ def _default_peak(image: Array) -> float:
     if image.dtype.kind in "iu" and image.itemsize <= 2:
         return 256.0**image.itemsize - 1
     low, high = float(image.min()), float(image.max())
-    return 1.0 if low >= 0 and high <= 1 else high - low or abs(high)
+    return 1.0 if low >= 0 and high <= 1 else (high - low or abs(high))

@@ -114,9 +114,8 @@ class Detector:
             likelihoods, zoom = self.likelihood_map(resized), np.divide(picture.shape, resized.shape)
             peaks = (likelihoods > threshold) & (likelihoods == maximum_filter(likelihoods, 3))
             corners = np.argwhere(peaks)
-            candidates.append(
-                np.c_[np.rint(corners * zoom), np.rint((corners + self.shape) * zoom), likelihoods[peaks]]
-            )
+            boxes = np.rint(np.c_[corners * zoom, (corners + self.shape) * zoom])
+            candidates.append(np.c_[boxes, likelihoods[peaks]])
         if not candidates:
             sought = " by ".join(f"{min(scales) * length:.0f}" for length in self.shape)
             raise ValueError(f"the picture, of shape {picture.shape}, is smaller than the faces sought, {sought}")

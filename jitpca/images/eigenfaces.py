@@ -23,7 +23,7 @@ _MOST_KEPT = 500  # training images, for the limits and the detector
 
 
 @dataclass
-class _Known:
+class _Training:
     model: Model
     scores: Array
     labels: Array
@@ -54,7 +54,7 @@ class Eigenfaces:
 
     def __init__(self, n_components: int | float | None = None) -> None:
         self.n_components = n_components
-        self._fitted: _Known | None = None
+        self._fitted: _Training | None = None
 
     def fit(self, images: Any, labels: Any = None) -> Eigenfaces:
         """Learn from a stack of images with a label each, by default its position. Return self."""
@@ -65,11 +65,11 @@ class Eigenfaces:
             raise ValueError(f"labels must have one entry per image, shape ({n},), but has shape {names.shape}")
         names.flags.writeable = False
         model = fit(rows := stack.reshape(n, -1), self.n_components)
-        self._fitted = _Known(model, model.transform(rows).astype(float), names, stack[::step].copy(), step)
+        self._fitted = _Training(model, model.transform(rows).astype(float), names, stack[::step].copy(), step)
         return self
 
     @property
-    def _known(self) -> _Known:
+    def _training(self) -> _Training:
         if self._fitted is None:
             raise ValueError("this Eigenfaces is not fitted: call fit(images, labels) first")
         return self._fitted
@@ -77,17 +77,17 @@ class Eigenfaces:
     @property
     def model(self) -> Model:
         """The `Model` of the flattened training images."""
-        return self._known.model
+        return self._training.model
 
     @property
     def shape(self) -> tuple[int, int]:
         """The images' height and width."""
-        return self._known.kept.shape[1], self._known.kept.shape[2]
+        return self._training.kept.shape[1], self._training.kept.shape[2]
 
     @property
     def labels(self) -> Array:
         """The training images' labels."""
-        return self._known.labels
+        return self._training.labels
 
     @property
     def mean_face(self) -> Array:
@@ -147,7 +147,7 @@ class Eigenfaces:
         """
         rows, given = self._rows(images)
         if max_distance is None and not reject:
-            return self.labels[_nearest(self.model.transform(rows), self._known.scores)[given]]
+            return self.labels[_nearest(self.model.transform(rows), self._training.scores)[given]]
         limit = self.distance_limit() if max_distance is None else real_number(max_distance, "max_distance", 0)
         answers, (positions, distances) = _followed_by(self.labels, unknown), self._match(rows)
         return answers[np.where(distances <= limit, positions, -1)[given]]
@@ -158,11 +158,11 @@ class Eigenfaces:
         owners = np.array([people.setdefault(label, len(people)) for label in self.labels.tolist()])
         if len(people) < 2:
             raise ValueError("a limit for strangers needs training images of 2 people or more: pass max_distance")
-        rows, step = self._known.kept.reshape(-1, self.model.n_features), self._known.step
+        rows, step = self._training.kept.reshape(-1, self.model.n_features), self._training.step
         return float(np.quantile(self._match(rows, (owners[::step], owners))[1], share))
 
     def _match(self, rows: Array, owners: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
-        scores, known = self.model.transform(rows), self._known.scores
+        scores, known = self.model.transform(rows), self._training.scores
         positions = _nearest(scores, known, owners)
         return positions, np.sqrt(np.square(scores - known[positions]).sum(axis=1) + self.model.spe(rows))
 
@@ -175,12 +175,12 @@ class Eigenfaces:
         grey = _grey(picture)
         if np.less(grey.shape, self.shape).any():
             raise ValueError(f"the picture, of shape {grey.shape}, is smaller than a face, {self.shape}")
-        return self._known.detector.likelihood_map(grey)
+        return self._training.detector.likelihood_map(grey)
 
     @property
     def detection_threshold(self) -> float:
         """The log likelihood that `detect` asks of a window by default."""
-        return self._known.detector.threshold
+        return self._training.detector.threshold
 
     def detect(
         self,
@@ -206,7 +206,7 @@ class Eigenfaces:
         sizes = [real_number(scale, "a scale", 1 / min(self.shape)) for scale in scales]
         least = self.detection_threshold if threshold is None else real_number(threshold, "threshold")
         most = math.inf if max_faces is None else whole_number(max_faces, "max_faces", 1)
-        return self._known.detector.detect(_grey(picture), least, sizes, most)
+        return self._training.detector.detect(_grey(picture), least, sizes, most)
 
     def _rows(self, images: Any) -> tuple[Array, Any]:
         """Return the images as rows, and the index that gives results the form of the input."""

@@ -1,4 +1,4 @@
-"""Checks of images and of the numbers that go with them."""
+"""The check that every image passes."""
 
 from typing import Any
 

@@ -65,7 +65,10 @@ def estimate_gaps(x: Matrix, centre: Matrix, basis: Matrix, ridge: Span, out: Sp
     """
     k, p = basis.rows, basis.columns
     z, gaps = allocate(p + (k + 1) * (p + k + 2), 0.0), allocate(p, p)
-    scores, y, factor, gathered = z + p, z + (p + k + 1), z + (p + 2 * (k + 1)), z + (p + (k + 2) * (k + 1))
+    scores = z + p
+    y = scores + (k + 1)
+    factor = y + (k + 1)
+    gathered = factor + k * (k + 1)
     done = 0
     for row in range(x.rows):
         count, finite = 0, True
