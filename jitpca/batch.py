@@ -131,8 +131,7 @@ def fit_members(
         if in_lanes and lengths.min() <= members.LONGEST_SHORT:
             members.fit_short(*arguments)
         if in_lanes and lengths.max() > members.LONGEST_SHORT:
-            is_gathered = rows is not None or weights is not None
-            members.fit_long(narrow_of(np.empty((0, p)) if is_gathered or x is None else x), *arguments)
+            members.fit_long(narrow_of(2**20, p), *arguments)
         if p <= _WIDEST_COMPILED and (batch.statuses[part] == DEFERRED).any():
             members.fit_one_by_one(*arguments)
 

@@ -9,21 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks, threads
-from .checks import DEFAULT_OPTIONS, FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
+from .checks import FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
 from .imputation import fit_imputed
 from .inputs import READABLE, as_table
-from .kernels import accuracy, small
+from .kernels import accuracy
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS
 from .kernels.centering import CENTRE_ROWS
 from .model import Model
 from .rescaling import Rescaled
-from .routes import krylov, tall, wide
+from .routes import krylov, one_call, tall, wide
 from .routes.problem import Problem, UnrepresentableError, direct_memory
 from .scatter import Scatter
 from .table import Table
-
-# The kernel without refinement only shortens the first compilation. These dtypes have needed the whole one already.
-_REFINED: set[np.dtype] = set()
 
 
 def fit(
@@ -76,11 +73,9 @@ def fit(
         and solver == "auto"
         and (n_components is None or type(n_components) is int)
     ):
-        plan = _plan_default_call(X.shape, X.dtype, n_components)
-        if plan and X.flags.aligned and not progress:
-            entry, thorough, summary_shape, components_shape, dtype = plan
-            summary, components = np.empty(summary_shape), np.empty(components_shape, dtype)
-            if count := entry(X, None, 0, NOTHING_GIVEN, thorough, summary, components):
+        for attempt in _default_attempts(X.shape, X.dtype, n_components) if X.flags.aligned and not progress else ():
+            summary, components = np.empty(attempt.summary_shape), np.empty(attempt.components_shape, attempt.result)
+            if count := attempt.entry(X, None, 0, NOTHING_GIVEN, attempt.narrow, attempt.thorough, summary, components):
                 return Model(summary, components, count)
     checks.check_choice("missing", missing, ("raise", "drop", "impute"))
     table = as_table(X, masked_as_nan=missing != "raise")
@@ -95,27 +90,11 @@ def fit(
     return fit_table(table, n_components, options)
 
 
-def _one_call_kernels(n: int, p: int, dtype: np.dtype, weighted: bool) -> list[tuple[Any, tuple[()] | None]]:
-    """Return the kernels to try, each with its `thorough`, where one compiled call beats the general route."""
-    kernels: list[tuple[Any, tuple[()] | None]] = []
-    if p > max(2 * n, 8) or p > max(n, 40):
-        kernels += [(small.fit_wide_rows, ())] * (not weighted and n <= 96 and p * (n + 8) * (n + 50) <= 1e7)
-    if p <= (96 if n >= p else 40) and n * (p + 7) * (p + 40) <= 2e7:
-        kernels += [(small.fit_rows, None)] * (p <= small.LARGEST_JACOBI and dtype not in _REFINED) + [
-            (small.fit_rows, ())
-        ]
-    return kernels
-
-
 @functools.lru_cache(256)
-def _plan_default_call(shape: tuple[int, ...], dtype: np.dtype, n_components: int | None) -> tuple[Any, ...] | None:
+def _default_attempts(shape: tuple[int, ...], dtype: np.dtype, n_components: int | None) -> list[one_call.Attempt]:
     if len(shape) != 2 or dtype not in READABLE or shape[0] < 2 or shape[1] < 1:
-        return None
-    k, result = checks.parse_request(n_components, *shape, True).most, result_dtype(dtype)
-    for kernel, thorough in _one_call_kernels(*shape, dtype, False):
-        examples = np.empty((0, 0), dtype), None, *DEFAULT_OPTIONS, thorough, NOTHING_GIVEN, np.empty((0, 0), result)
-        return kernel.entry(*examples), thorough, (SUMMARY_ROWS, shape[1]), (k, shape[1]), result
-    return None
+        return []
+    return one_call.attempts(*shape, checks.parse_request(n_components, *shape, True).most, dtype, False)
 
 
 def _without_gaps(table: Table) -> Array:
@@ -161,13 +140,11 @@ def fit_table(table: Table, n_components: Any, options: Options, request: Reques
 
 
 def _fit_small(table: Table, request: Request, options: Options) -> Model | None:
-    n, p = table.shape
-    for kernel, thorough in _one_call_kernels(n, p, table.dtype, table.weights is not None):
-        summary, components = np.empty((SUMMARY_ROWS, p)), np.empty((request.most, p), result_dtype(table.dtype))
-        if count := kernel(table.array, table.weights, *options, thorough, summary, components):
-            if (kernel, thorough) == (small.fit_rows, ()) and p <= small.LARGEST_JACOBI and table.dtype not in _REFINED:
-                _REFINED.add(table.dtype)
-                _plan_default_call.cache_clear()
+    assert table.array is not None
+    for attempt in one_call.attempts(*table.shape, request.most, table.array.dtype, table.weights is not None):
+        summary, components = np.empty(attempt.summary_shape), np.empty(attempt.components_shape, attempt.result)
+        arguments = table.array, table.weights, *options, attempt.narrow, attempt.thorough
+        if count := attempt.entry(*arguments, summary, components):
             if request.share is not None:
                 components = components[: request.kept(summary[SPECTRUM], summary[FEATURE_VARIANCES].sum())]
             return Model(summary, components, count, table.names)
@@ -196,7 +173,7 @@ def _fit_large(table: Table, request: Request, options: Options) -> Model:
     if n < p:
         problem = problem or pose(table.moments(with_matrix=False))
         return build_model(problem, *wide.solve(problem), table.names)
-    found, allow_single = None, dtype == FLOAT32
+    found, allow_single = None, dtype == FLOAT32 and tall.suits_single(table, request)
     while found is None:
         problem = pose(table.moments(True, allow_single))
         found, allow_single = tall.solve(problem), False
@@ -222,5 +199,5 @@ def build_model(problem: Problem, values: Array, axes: Array, names: Names) -> M
     summary[SPECTRUM, : len(values)] = values
     checks.check_range(values[: len(axes)], problem.dtype)
     components = np.require(axes, problem.dtype, ["C", "W"])
-    threads.run(lambda rows: accuracy.orient(components[rows], components), threads.split(len(axes), axes.shape[1]))
+    threads.run(lambda rows: accuracy.orient(components[rows], components), threads.split(len(axes), axes.shape[1] / 6))
     return Model(summary, components, problem.count, names)

@@ -31,7 +31,7 @@ def _center(X: Any) -> Any:
         if X.size == 0:
             raise ValueError("X is empty")
         centred, mean = np.empty(X.shape, dtype), np.empty((1, X.shape[1]), dtype)
-        if not whole.center(view(X), view(centred), view(mean)):
+        if not whole.center(view(X), view(centred), view(mean).data):
             raise ValueError("X has NaN or infinity, or its centred values overflow")
         return centred, mean[0]
 

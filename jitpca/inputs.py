@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .checks import FLOAT32, FLOAT64, Array, Names, check_real, check_shape, real_array, result_dtype
-from .table import Table
+from .table import Table, of_array
 
 READABLE = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]))
 _SMALL_CELLS = 2**18  # a table this small is converted at once
+_FEW_CELLS = 2**14  # converting these twice takes less time than cutting off a row
 _SHORT_COLUMN = 1000  # so is one whose columns take less time to copy than to fetch one by one
 
 
@@ -59,7 +59,7 @@ def as_table(X: Any, name: str = "X", masked_as_nan: bool = False) -> Table:
             return _from_sliceable(X, name)
     array = real_array(X, name)
     check_shape(array.shape, name)
-    return Table(array, array.shape, array.dtype) if is_readable(array) else _from_sliceable(array, name)
+    return of_array(array) if is_readable(array) else _from_sliceable(array, name)
 
 
 def _from_sliceable(source: Any, name: str) -> Table:
@@ -89,9 +89,9 @@ def _read_slice(source: Any, name: str, rows: slice, columns: slice, shift: Arra
     return readable(block if shift is None else block - shift)
 
 
-def _names(labels: Sequence[Any]) -> Names:
+def _names(labels: list[Any]) -> Names:
     """Return column labels as text, or None for the positions that stand in for absent labels."""
-    return None if list(labels) == list(range(len(labels))) else tuple(map(str, labels))
+    return None if labels == list(range(len(labels))) else tuple(map(str, labels))
 
 
 def _refuse_column(name: str, label: Any, dtype: Any) -> TypeError:
@@ -102,15 +102,16 @@ def _refuse_column(name: str, label: Any, dtype: Any) -> TypeError:
 
 def _from_pandas(frame: Any, name: str) -> Table:
     check_shape(frame.shape, name)
-    names, dtypes = _names(frame.columns.tolist()), frame.dtypes.tolist()
-    plain = all(isinstance(dtype, np.dtype) and dtype in READABLE for dtype in set(dtypes))
-    uniform = plain and len(set(dtypes)) == 1
-    # The first and last column overlap in memory only if all the columns are one array, which then comes uncopied.
-    if uniform and (
-        frame.size <= _SMALL_CELLS or np.may_share_memory(frame.iloc[:2].to_numpy(), frame.iloc[:, 0].to_numpy())
-    ):
-        array = readable(frame.to_numpy())
-        return Table(array, array.shape, array.dtype, names)
+    names = _names(frame.columns.tolist())
+    # Two conversions overlap in memory only if all the columns are one array, which then comes uncopied.
+    sample = frame if frame.size <= _FEW_CELLS else frame.iloc[:1]
+    array = sample.to_numpy()
+    if frame.shape[1] > 1 and array.dtype in READABLE and np.may_share_memory(array, sample.to_numpy()):
+        return of_array(readable(array if sample is frame else frame.to_numpy()), names)
+    dtypes = frame.dtypes.tolist()
+    is_uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0] in READABLE
+    if is_uniform and (frame.size <= _SMALL_CELLS or len(dtypes) == 1):
+        return of_array(readable(frame.to_numpy()), names)
     columns = []
     for (label, series), dtype in zip(frame.items(), dtypes, strict=True):
         if dtype == np.dtype(object):
@@ -126,10 +127,9 @@ def _from_pandas(frame: Any, name: str) -> Table:
 
 def _from_polars(frame: Any, name: str) -> Table:
     check_shape(frame.shape, name)
-    polars, columns, dtypes = sys.modules["polars"], [], set(frame.dtypes)
+    polars, columns, dtypes = sys.modules["polars"], [], set(map(type, frame.dtypes))
     if len(frame) <= _SHORT_COLUMN and len(dtypes) == 1 and dtypes.pop() in (polars.Float32, polars.Float64):
-        array = frame.to_numpy()
-        return Table(array, array.shape, array.dtype, tuple(frame.columns))
+        return of_array(frame.to_numpy(), tuple(frame.columns))
     for series in frame.get_columns():
         dtype = series.dtype
         if not (dtype.is_numeric() or dtype == polars.Boolean):

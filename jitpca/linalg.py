@@ -15,13 +15,29 @@ from .kernels import accuracy, symmetric, whole
 from .kernels.centering import HIGH
 from .kernels.covariance import SQUARES
 
-_LARGEST_UNPREPARED = 19  # beyond this size, finding a good start first saves more sweeps than it costs
+_LARGEST_UNPREPARED = 16  # beyond this size, finding a good start first saves more sweeps than it costs
 _ONE_CALL_CELLS = 2**18  # up to this size, threads and the Python around them do not pay
 
 
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
+
+
+@functools.lru_cache(256)
+def _plan(kernel: Any, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int, np.dtype] | None:
+    """Return the machine code, width and result type for a small array. Checks on each call would double its time."""
+    if len(shape) != 2 or dtype not in READABLE or 0 in shape:
+        return None
+    (n, p), result = shape, result_dtype(dtype)
+    x, row, square = np.empty((0, 0), dtype), np.empty(0, result), np.empty((0, 0), result)
+    if kernel is whole.center and n * p <= _ONE_CALL_CELLS:
+        return kernel.entry(x, square, row), p, result
+    if kernel is whole.covariance and n > 1 and (n + p) * p * (1 + p / 32) <= _ONE_CALL_CELLS:
+        return kernel.entry(x, square), p, result
+    if kernel is symmetric.eigenpairs and n == p and n * p <= _ONE_CALL_CELLS:
+        return _solver(p).entry(x, row, row), p, result
+    return None
 
 
 def center(X: Any) -> tuple[Array, Array]:
@@ -31,12 +47,13 @@ def center(X: Any) -> tuple[Array, Array]:
     (array([[-1., -2.],
            [ 1.,  2.]]), array([2., 4.]))
     """
+    if type(X) is np.ndarray and (plan := _plan(whole.center, X.shape, X.dtype)) and X.flags.aligned:
+        entry, p, dtype = plan
+        centred, mean = np.empty(X.shape, dtype), np.empty(p, dtype)
+        if entry(X, centred, mean):
+            return centred, mean
     table = as_table(X)
     dtype = result_dtype(table.dtype)
-    if table.array is not None and table.array.size <= _ONE_CALL_CELLS:
-        centred, mean = np.empty(table.shape, dtype), np.empty((1, table.shape[1]), dtype)
-        if whole.center(table.array, centred, mean):
-            return centred, mean[0]
     columns = table.moments(with_matrix=False).columns
     return table.map_rows("center", (columns,), table.shape[1], dtype), columns[HIGH].astype(dtype)
 
@@ -50,14 +67,16 @@ def covariance(X: Any, *, weights: Any = None) -> Array:
     array([[2., 4.],
            [4., 8.]])
     """
+    is_plain = type(X) is np.ndarray and weights is None and X.flags.aligned
+    if is_plain and (plan := _plan(whole.covariance, X.shape, X.dtype)):
+        entry, p, dtype = plan
+        if entry(X, out := np.empty((p, p), dtype)):
+            return out
     table = as_table(X)
     (n, p), dtype = table.shape, result_dtype(table.dtype)
     if weights is not None:
         table.weights = checks.vector(weights, "weights", n, "row")
         checks.check_weights(table.weights)
-    is_small = weights is None and table.array is not None and n > 1 and n * p * (1 + p / 32) <= _ONE_CALL_CELLS
-    if is_small and whole.covariance(table.array, out := np.empty((p, p), dtype)):
-        return out
     checks.require_memory(32.0 * p * p, f"the covariance of {p:,} columns", "use fit, which needs no such matrix")
     scatter = table.moments(True, allow_single=dtype != FLOAT64)
     checks.check_count(scatter.count, weights is not None)
@@ -79,8 +98,7 @@ def eigh(A: Any) -> EighResult:
     >>> eigh([[2, 1], [1, 2]]).eigenvalues
     array([1., 3.])
     """
-    # For a small matrix the checks would cost as much as the work, so their outcome is remembered for each shape.
-    if type(A) is np.ndarray and (plan := _plan_one_matrix(A.shape, A.dtype)) and A.flags.aligned:
+    if type(A) is np.ndarray and (plan := _plan(symmetric.eigenpairs, A.shape, A.dtype)) and A.flags.aligned:
         entry, p, dtype = plan
         values, vectors = np.empty(p, dtype), np.empty(A.shape, dtype)
         if entry(A, values, vectors) == symmetric.SOLVED:
@@ -104,14 +122,6 @@ def eigh(A: Any) -> EighResult:
 
 def _solver(p: int) -> Any:
     return symmetric.eigenpairs if p <= _LARGEST_UNPREPARED else symmetric.prepared_eigenpairs
-
-
-@functools.lru_cache(256)
-def _plan_one_matrix(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int, np.dtype] | None:
-    if not (len(shape) == 2 and 0 < shape[0] == shape[1] <= 200 and dtype in READABLE):
-        return None
-    results = np.empty(0, result_dtype(dtype))
-    return _solver(shape[0]).entry(np.empty((0, 0), dtype), results, results), shape[0], results.dtype
 
 
 def _solve_stack(a: Array, values: Array, vectors: Array) -> None:

@@ -17,10 +17,9 @@ SINGLE_NOISE = 20 * accuracy.SINGLE_EPSILON  # of a sum of 128 equal terms, whic
 _NARROW_ROWS = 4096  # fewer rows do not repay compiling a kernel for their width
 
 
-def narrow_of(block: Array) -> tuple[int, ...] | None:
-    """Return the `narrow` argument of the moments kernel for an array."""
-    dense = block.flags.c_contiguous or block.strides[0] == block.itemsize
-    return (0,) * block.shape[1] if dense and block.shape[1] <= NARROW else None
+def narrow_of(n: int, p: int) -> tuple[int, ...] | None:
+    """Return the `narrow` argument of the moments kernel for a shape."""
+    return (0,) * p if p <= NARROW and n >= _NARROW_ROWS else None
 
 
 @dataclass(slots=True)
@@ -35,7 +34,7 @@ class Scatter:
     def of(cls, block: Array, weights: Array | None, with_matrix: bool, allow_single: bool) -> Scatter:
         """Find the moments of an array that kernels can read, in float32 if that is allowed or is exact."""
         n, p = block.shape
-        narrow = narrow_of(block) if with_matrix and n >= _NARROW_ROWS else None
+        narrow = narrow_of(n, p) if with_matrix else None
         exact = block.itemsize == 1 and weights is None
         single = (
             with_matrix

@@ -173,9 +173,18 @@ class Table:
 
         The method is "center", "project" or "distances", and the arguments are those of its kernel.
         """
-        kernel, (centre, *others) = ROW_KERNELS[method], arguments
-        is_long = self.array is not None and self.array.flags.c_contiguous and self.shape[0] >= _FOLDED_ROWS
-        fold, folded = _folded(method, arguments, self.shape[1]) if is_long else (1, ())
+        kernel, (centre, *others), p = ROW_KERNELS[method], arguments, self.shape[1]
+        is_long = self.shape[0] >= _FOLDED_ROWS
+        if is_long and method == "project" and max(p, k := others[0].shape[1]) <= 4:
+
+            def write_narrow(rows: slice, out: Array) -> bool:
+                if len(out) < 8 or not out.flags.c_contiguous:
+                    return kernel(*self.read_about(centre, rows), *others, out)
+                return projection.project_narrow(*self.read_about(centre, rows), *others, (0,) * p, (0,) * k, out)
+
+            return write_narrow
+        is_flat = is_long and self.array is not None and self.array.flags.c_contiguous
+        fold, folded = _folded(method, arguments, p) if is_flat else (1, ())
 
         def write(rows: slice, out: Array) -> bool:
             block, remaining = self.read_about(centre, rows)
@@ -282,7 +291,9 @@ def _folded(method: str, arguments: tuple[Any, ...], p: int) -> tuple[int, tuple
     fold = min(VECTOR_BYTES // basis.itemsize // k, 128 // p) if method == "project" else 1
     if fold <= 1:
         return 1, ()
-    diagonal = tiled(np.kron(np.eye(fold), basis[:p]), basis.dtype)[:, : fold * k]
+    diagonal = tiled_zeros(fold * p, fold * k, basis.dtype)[:, : fold * k]
+    for i in range(fold):
+        diagonal[i * p : (i + 1) * p, i * k : (i + 1) * k] = basis[:p]
     offsets = None if offset is None else tiled(np.tile(offset[None, :k], fold), basis.dtype)[0]
     return fold, (np.tile(centre[:CENTRE_ROWS], fold), diagonal, offsets)
 
@@ -299,9 +310,9 @@ def mirrored(upper: Array) -> Array:
     return upper
 
 
-def of_array(array: Array) -> Table:
-    """Wrap one of our own arrays."""
-    return Table(array, array.shape, array.dtype)
+def of_array(array: Array, names: Names = None) -> Table:
+    """Wrap an array that kernels can read."""
+    return Table(array, array.shape, array.dtype, names)
 
 
 def product(a: Array, b: Array, dtype: np.dtype = FLOAT64) -> Array:

@@ -3,9 +3,9 @@
 import contextlib
 import operator
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from .checks import require_extra
@@ -14,22 +14,40 @@ Part = TypeVar("Part")
 
 _VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Estimated nanoseconds of work: enough to repay waking a thread, and little enough for Ctrl-C to be prompt.
-_SHORTEST_PART, _LONGEST_PART = 2e5, 2e8
+_SHORTEST_PART, _LONGEST_PART = 1.5e5, 2e8
 _USUAL_PARTS = 16
+_HEAD_START = 6e4  # of the calling thread, while the others wake
 
 _chosen: int | None = None
-_pool: ThreadPoolExecutor
 _worker = threading.local()
 
 
-def _new_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(1024, "jitpca", setattr, (_worker, "busy", True))  # threads start on demand
+class _Pool:
+    """Threads that start on demand and join the jobs in a queue. Futures would double the cost of a round trip."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._size = 0
+
+    def invite(self, job: "_Job", helpers: int) -> None:
+        while self._size < helpers:
+            try:
+                threading.Thread(target=self._serve, name="jitpca", daemon=True).start()
+            except RuntimeError:  # none can start, as once the main one has returned
+                break
+            self._size += 1
+        for _ in range(min(helpers, self._size)):
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        _worker.busy = True
+        while True:
+            self._jobs.get().help()
 
 
-_new_pool()
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_pool)  # a child inherits none of the threads
+    os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))  # a child inherits none of the threads
 
 
 def set_num_threads(count: int | None) -> None:
@@ -76,8 +94,11 @@ def split(
     )
     count = max(1, count & -2, -int(-total // _LONGEST_PART), -(-length // (longest or max(length, 1))))
     count += count % 2 if count > 1 else 0  # an odd part would leave one of two cores idle
-    size = max(1, -(-length // (count * grain))) * grain
-    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+    head = int(_HEAD_START / nanoseconds) // grain * grain if count > 1 and total >= count * _SHORTEST_PART else 0
+    head = head if head + length / count < (longest or length) else 0
+    size = max(1, -(-(length - head) // (count * grain))) * grain
+    starts = [0, *range(head + size, length, size), length]
+    return list(map(slice, starts, starts[1:])) if length else []
 
 
 def run(
@@ -97,16 +118,11 @@ def run(
     )
     threads = 1 if getattr(_worker, "busy", False) else min(get_num_threads(), len(parts))
     job = _Job(task, parts, merge, threads, bar)
-    helpers = []
     try:
-        with contextlib.suppress(RuntimeError):  # no thread can start, as once the main one has returned
-            for _ in range(threads - 1):
-                helpers.append(_pool.submit(job.work))
+        _pool.invite(job, threads - 1)
         job.work()
     finally:
-        job.stop()
-        if running := [helper for helper in helpers if not helper.cancel()]:
-            wait(running)
+        job.close()
         if bar is not None:
             bar.close()
     if job.failures:
@@ -117,30 +133,48 @@ def run(
 class _Job:
     def __init__(self, task: Callable[[Any], Any], parts: Sequence[Any], merge: Any, threads: int, bar: Any) -> None:
         self.total: Any = None
-        self.failures: dict[int, Exception] = {}
+        self.failures: dict[int, BaseException] = {}
         self._task, self._parts, self._merge, self._bar = task, parts, merge, bar
         self._lead = 2 * threads if merge else len(parts)  # bounds the results that wait for a slow part
-        self._started = self._merged = 0
-        self._stopped = False
+        self._started = self._merged = self._helping = 0
+        self._end = len(parts)
         self._waiting: dict[int, Any] = {}
-        self._turn = threading.Condition()
+        self._turn = threading.Condition(threading.Lock())
 
-    def stop(self) -> None:
+    def help(self) -> None:
         with self._turn:
-            self._stopped = True
+            self._helping += 1
+        try:
+            self.work()
+        except BaseException as failure:  # such as SystemExit from a reader: the caller raises it
+            self._fail(-1, failure)
+        with self._turn:
+            self._helping -= 1
             self._turn.notify_all()
+
+    def close(self) -> None:
+        """Start no more parts, and wait for those under way."""
+        with self._turn:
+            self._end = 0
+            self._turn.notify_all()
+            while self._helping:
+                self._turn.wait()
 
     def work(self) -> None:
         while (index := self._claim()) is not None:
             try:
                 self._hand_in(index, self._task(self._parts[index]))
             except Exception as failure:
-                self.failures[index] = failure
-                self.stop()
+                self._fail(index, failure)
+
+    def _fail(self, index: int, failure: BaseException) -> None:
+        with self._turn:
+            self.failures[index], self._end = failure, 0
+            self._turn.notify_all()
 
     def _claim(self) -> int | None:
         with self._turn:
-            while not self._stopped and self._started < len(self._parts):
+            while self._started < self._end:
                 if self._started - self._merged < self._lead:
                     self._started += 1
                     return self._started - 1

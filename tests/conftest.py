@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jitpca import fitting, threads
+from jitpca.routes import one_call
 
 
 @pytest.fixture
@@ -15,8 +16,8 @@ def rng():
 @pytest.fixture
 def general_route(monkeypatch):
     """Send even small inputs down the route of large ones, in several parts."""
-    monkeypatch.setattr(fitting, "_one_call_kernels", lambda *_: [])
-    monkeypatch.setattr(fitting, "_plan_default_call", lambda *_: None)
+    monkeypatch.setattr(one_call, "attempts", lambda *_: [])
+    monkeypatch.setattr(fitting, "_default_attempts", lambda *_: [])
     monkeypatch.setattr(threads, "_LONGEST_PART", 2000.0)
 
 

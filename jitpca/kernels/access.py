@@ -6,8 +6,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .cpu import HAS_MASKS
+from .jit import inline
 from .memory import BYTES, INDEX, Emitted, Matrix, Span, address
-from .simd import I32, Number, VectorType, broadcast, call_llvm, shuffle, to_float, type_suffix, vector_of
+from .simd import I32, Number, VectorType, broadcast, call_llvm, lanes, shuffle, to_float, type_suffix, vector_of
 
 
 def vector_address(
@@ -35,6 +36,11 @@ def store(_: Emitted, span: Span, index: Emitted, x: Number) -> Emitted:
     return types.void(span, types.intp, x), emit
 
 
+def _first_lanes(builder: Emitted, count: Emitted, width: int) -> Emitted:
+    numbers = ir.Constant(ir.VectorType(I32, width), list(range(width)))
+    return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), width))
+
+
 def _access_first(
     context: Emitted, builder: Emitted, args: Emitted, width: int, whole: Emitted, masked: Emitted
 ) -> None:
@@ -43,8 +49,7 @@ def _access_first(
     is_whole = builder.icmp_signed(">=", count, INDEX(width))
     count = builder.select(is_whole, INDEX(width), count)
     pointer = vector_address(context, builder, span, index, width, count)
-    numbers = ir.Constant(ir.VectorType(I32, width), list(range(width)))
-    mask = builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), width))
+    mask = _first_lanes(builder, count, width)
     with builder.if_else(cgutils.false_bit if HAS_MASKS else is_whole) as (then, otherwise):
         with then:
             whole(pointer)
@@ -90,6 +95,43 @@ def store_first(_: Emitted, span: Span, index: Emitted, count: Emitted, x: Numbe
 
 
 @intrinsic
+def _load_apart(_: Emitted, span: Span, index: Emitted, step: Emitted, count: Emitted, like: Emitted) -> Emitted:
+    vector = VectorType(span.dtype, vector_of(like).lanes)
+
+    def emit(context: Emitted, builder: Emitted, _: Emitted, args: Emitted) -> Emitted:
+        span, index, step, count = args[:4]
+        result = zero = context.get_value_type(vector)(None)
+        for lane in range(vector.lanes):
+            offset = builder.select(
+                builder.icmp_signed("<", INDEX(lane), count), builder.mul(INDEX(lane), step), INDEX(0)
+            )
+            cell = builder.load(address(context, builder, span, builder.add(index, offset)), align=1)
+            result = builder.insert_element(result, cell, I32(lane))
+        return builder.select(_first_lanes(builder, count, vector.lanes), result, zero)
+
+    return vector(span, types.intp, types.intp, types.intp, like), emit
+
+
+@inline
+def load_spaced(span: Span, index: int, step: int, count: int, like: Emitted) -> Number:
+    """Do as `load_first` does, for elements that are `step` apart."""
+    if step == 1:
+        return load_first(span, index, count, like)
+    return _load_apart(span, index, step, min(count, lanes(like)), like)
+
+
+@inline
+def get(a: Matrix, i: int, j: int) -> Number:
+    """Return a vector of a contiguous row from a[i, j] on, with zeros past its end."""
+    return load_first(a.data, i * a.row_step + j, a.columns - j, a.data)
+
+
+@inline
+def put(a: Matrix, i: int, j: int, x: Number) -> None:
+    store_first(a.data, i * a.row_step + j, a.columns - j, x)
+
+
+@intrinsic
 def transpose(
     _: Emitted, source: Span, source_step: Emitted, count: Emitted, target: Span, target_step: Emitted, like: Emitted
 ) -> Emitted:
@@ -117,33 +159,43 @@ def transpose(
 
 
 @intrinsic
-def load_columns(_: Emitted, x: Matrix, i: Emitted, narrow: tuple, columns: Span) -> Emitted:
-    """Load a vector of rows from x[i] on, into one vector for each of its len(narrow) columns.
-
-    Either the columns of x are contiguous, or all of it is.
-    """
+def _load_interleaved(_: Emitted, span: Span, index: Emitted, narrow: tuple, columns: Span) -> Emitted:
     p, width = len(narrow), columns.dtype.lanes
 
     def emit(context: Emitted, builder: Emitted, _: Emitted, args: Emitted) -> None:
-        source, i = context.make_helper(builder, x, args[0]), args[1]
-        with builder.if_else(builder.icmp_signed("==", source.row_step, INDEX(1))) as (by_column, by_row):
-            with by_column:
-                for j in map(INDEX, range(p)):
-                    start = vector_address(
-                        context, builder, source.data, builder.add(i, builder.mul(j, source.column_step)), width
-                    )
-                    builder.store(builder.load(start, align=1), address(context, builder, args[3], j))
-            with by_row:
-                cells = builder.load(
-                    vector_address(context, builder, source.data, builder.mul(i, INDEX(p)), p * width), align=1
-                )
-                for j in range(p):
-                    builder.store(
-                        shuffle(builder, cells, cells, list(range(j, p * width, p))),
-                        address(context, builder, args[3], INDEX(j)),
-                    )
+        cells = builder.load(vector_address(context, builder, args[0], args[1], p * width), align=1)
+        for j in range(p):
+            column = shuffle(builder, cells, cells, list(range(j, p * width, p)))
+            builder.store(column, address(context, builder, args[3], INDEX(j)))
 
-    return types.void(x, types.intp, narrow, columns), emit
+    return types.void(span, types.intp, narrow, columns), emit
+
+
+@inline
+def load_columns(x: Matrix, i: int, narrow: tuple, columns: Span) -> None:
+    """Load a vector of rows from x[i] on, into one vector for each of its len(narrow) columns."""
+    if x.row_step == len(narrow) and x.column_step == 1:
+        _load_interleaved(x.data, i * len(narrow), narrow, columns)
+    else:
+        for j in range(len(narrow)):
+            columns[j] = load_spaced(
+                x.data, i * x.row_step + j * x.column_step, x.row_step, lanes(columns[j]), columns[j]
+            )
+
+
+@intrinsic
+def store_interleaved(_: Emitted, span: Span, index: Emitted, narrow: tuple, columns: Span) -> Emitted:
+    """Store the rows that the first len(narrow) of four vectors are the columns of, converted to the span's type."""
+    p, width = len(narrow), columns.dtype.lanes
+
+    def emit(context: Emitted, builder: Emitted, _: Emitted, args: Emitted) -> None:
+        vectors = [builder.load(address(context, builder, args[3], INDEX(j))) for j in range(4)]
+        halves = [shuffle(builder, vectors[j], vectors[j + 1], list(range(2 * width))) for j in (0, 2)]
+        cells = shuffle(builder, halves[0], halves[1], [j * width + i for i in range(width) for j in range(p)])
+        target = vector_address(context, builder, args[0], args[1], p * width)
+        builder.store(to_float(context, builder, cells, columns.dtype.dtype, span.dtype), target, align=1)
+
+    return types.void(span, types.intp, narrow, columns), emit
 
 
 def emit_prefetch(builder: Emitted, location: Emitted) -> None:

@@ -5,12 +5,31 @@ These are written without branches on the data, so they serve one problem in sca
 
 from __future__ import annotations
 
+import numpy as np
+
+from .access import load_first
 from .centering import HIGH, LOW, SCALE
 from .covariance import RAW_SQUARES, SIZES, SQUARES
 from .jacobi import EPSILON
-from .jit import inline, jit, kernel
-from .memory import Matrix, Span, item_size
-from .simd import Number, any_lane, convert, copysign, fma, larger, magnitude, select, smaller, splat, sqrt
+from .jit import inline, jit, kernel, reduction
+from .memory import Matrix, Span, item_size, matrix, reinterpret
+from .products import mirror
+from .simd import (
+    Number,
+    any_lane,
+    convert,
+    copysign,
+    fma,
+    lane_max,
+    lane_sum,
+    lanes,
+    larger,
+    magnitude,
+    select,
+    smaller,
+    splat,
+    sqrt,
+)
 
 # Options, as bits of a mode. Given values are rows 0 and 1 of a matrix.
 GIVEN_CENTER, UNIT_VARIANCE, GIVEN_SCALE, JACOBI_ONLY = 1, 2, 4, 8
@@ -35,47 +54,66 @@ LARGEST_TOTAL = 1e300
 LEAST_COUNT = 1.00001  # weights that were normalised to total 1 may round to just above it
 
 
-@kernel
-def standardise(count: Number, columns: Matrix, scatter: Matrix | None, mode: int, given: Matrix) -> Number:
-    """Turn moments into the chosen centre, the columns' variances and a whole covariance matrix, in place.
+@reduction
+def _sum(values: Span, count: int) -> Number:
+    total = splat(0.0, values[0])
+    for j in range(count):
+        total += values[j]
+    return total
 
-    Returns the total variance, or -1 if the moments are not finite or have underflowed.
-    """
-    p, zero = columns.columns, splat(0.0, columns[HIGH, 0])
-    total = faults = zero
-    per_row = 1.0 / (count - 1.0)
-    for j in range(p):
-        squares, raw = columns[SQUARES, j], columns[RAW_SQUARES, j]
-        faults = select((columns[SIZES, j] > 0.0) & (raw < SMALLEST_SQUARES), 1.0, faults)
-        faults = select(raw < LARGEST_TOTAL, faults, 1.0)
+
+@inline
+def _standardise_columns(count: Number, columns: Matrix, mode: int, given: Matrix) -> None:
+    """Leave the distance to a given centre in place of the sizes, and NaN in place of a faulty variance."""
+    zero, per_row = splat(0.0, count), 1.0 / (count - 1.0)
+    own = matrix(columns.data, columns.rows, columns.columns, columns.row_step, 1)  # a known step lets this vectorise
+    for j in range(own.columns):
+        squares, raw = own[SQUARES, j], own[RAW_SQUARES, j]
         scale, gap = zero + 1.0, zero
         if mode & UNIT_VARIANCE:
             scale = select(squares > 0.0, sqrt(squares / (count - 1.0)), 1.0)
         elif mode & GIVEN_SCALE:
             scale = zero + given[1, j]
         if mode & GIVEN_CENTER:
-            gap = ((columns[HIGH, j] - given[0, j]) + columns[LOW, j]) / scale
-            columns[HIGH, j], columns[LOW, j] = zero + given[0, j], zero
+            gap = ((own[HIGH, j] - given[0, j]) + own[LOW, j]) / scale
+            own[HIGH, j], own[LOW, j] = zero + given[0, j], zero
         inverse = 1.0 / scale if mode else scale
         # Exactly 1 if scaled, so that symmetric data gives symmetric components.
         variance = select(squares > 0.0, 1.0, 0.0) if mode & UNIT_VARIANCE else squares * inverse * per_row * inverse
         between = gap * gap * (count * per_row)
         # A given centre or scale can make a column too small to square, as its own values can.
         varies = (squares > 0.0) | (magnitude(gap) > 0.0)
-        faults = select(varies & (variance + between < SMALLEST_SQUARES * per_row), 1.0, faults)
-        columns[SCALE, j], columns[SIZES, j] = scale, gap
-        columns[SQUARES, j], columns[RAW_SQUARES, j] = variance + between, raw * inverse * per_row * inverse + between
-        total += variance + between
+        vanishes = (varies & (variance + between < SMALLEST_SQUARES * per_row)) | (
+            (own[SIZES, j] > 0.0) & (raw < SMALLEST_SQUARES)
+        )
+        own[SQUARES, j] = select(vanishes, np.nan, select(raw < LARGEST_TOTAL, variance + between, np.nan))
+        own[SCALE, j], own[SIZES, j] = scale, gap
+        own[RAW_SQUARES, j] = raw * inverse * per_row * inverse + between
+
+
+@kernel
+def standardise(count: Number, columns: Matrix, scatter: Matrix | None, mode: int, given: Matrix) -> Number:
+    """Turn moments into the chosen centre, the columns' variances and a whole covariance matrix, in place.
+
+    Returns the total variance, or -1 if the moments are not finite or have underflowed.
+    """
+    p, per_row = columns.columns, 1.0 / (count - 1.0)
+    if mode:
+        _standardise_columns(count, columns, mode, given)
+    else:  # a copy without the branches
+        _standardise_columns(count, columns, 0, given)
     if scatter is not None:
         for i in range(p):
             factor, gap = per_row / columns[SCALE, i], columns[SIZES, i] * (count * per_row)
-            scatter[i, i] = columns[SQUARES, i]
+            row = scatter.data + i * scatter.row_step
+            row[i] = columns[SQUARES, i]
             for j in range(i + 1, p):
-                entry = scatter[i, j] * factor
-                if mode:
-                    entry = fma(gap, columns[SIZES, j], entry / columns[SCALE, j])
-                scatter[i, j] = scatter[j, i] = entry
-    return select((faults == 0.0) & (total < LARGEST_TOTAL), total, -1.0)
+                row[j] *= factor
+            for j in range(i + 1, p if mode else 0):
+                row[j] = fma(gap, columns[SIZES, j], row[j] / columns[SCALE, j])
+        mirror(scatter)
+    total = _sum(columns.data + SQUARES * columns.row_step, p)
+    return select(total < LARGEST_TOTAL, total, -1.0)
 
 
 @kernel
@@ -173,18 +211,36 @@ def fits_type(value: Number, single: bool) -> Number:
     return (value == 0.0) | ((value >= smallest) & (value <= largest))
 
 
+@inline
+def _peak(row: Span, length: int, nearly: float) -> tuple[float, int]:
+    """Return the largest magnitude in a row of scalars, and a place shortly before the first that nearly reaches it."""
+    tops, start = splat(0.0, row), 0
+    for j in range(0, length, lanes(row)):
+        tops = larger(magnitude(load_first(row, j, length - j, row)), tops)
+    top = convert(lane_max(tops), 0.0)
+    while not any_lane(magnitude(load_first(row, start, length - start, row)) >= nearly * nearly * top):
+        if (start := start + lanes(row)) >= length:
+            break
+    return top, start
+
+
 @kernel
 def orient(axes: Matrix, like: Span) -> None:
-    """Make each row's entry of largest magnitude positive, as it will be once rounded to the type of `like`.
+    """Make each contiguous row's entry of largest magnitude positive, as it will be once rounded to the type of `like`.
 
     The first entry that ties for largest up to rounding is made to tie exactly, so that rounding decides no sign.
     """
     nearly = 1.0 - (2 * SINGLE_EPSILON if is_single(like) else 32 * EPSILON)
     for i in range(axes.rows):
         top = sign = splat(0.0, convert(axes[0, 0], 0.0))
-        for j in range(axes.columns):
-            top = larger(magnitude(axes[i, j]), top)
-        for j in range(axes.columns):
+        start = 0
+        if lanes(top) == 1 and axes.columns >= 16:
+            peak, start = _peak(reinterpret(axes.data + i * axes.row_step, lane_sum(axes[0, 0])), axes.columns, nearly)
+            top += peak
+        else:
+            for j in range(axes.columns):
+                top = larger(magnitude(axes[i, j]), top)
+        for j in range(start, axes.columns):
             entry = convert(axes[i, j], 0.0)
             is_first = (magnitude(entry) >= nearly * top) & (sign == 0.0)
             if any_lane(is_first):
@@ -195,8 +251,9 @@ def orient(axes: Matrix, like: Span) -> None:
                 if not any_lane(sign == 0.0):
                     break
         if any_lane(sign < 0.0):
+            row = axes.data + i * axes.row_step
             for j in range(axes.columns):
-                axes[i, j] = select(sign < 0.0, 0.0 - axes[i, j], axes[i, j])  # unlike negation, this makes no -0.0
+                row[j] = select(sign < 0.0, 0.0 - row[j], row[j])  # unlike negation, this makes no -0.0
 
 
 @inline

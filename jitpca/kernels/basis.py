@@ -33,7 +33,7 @@ def gather(c: Matrix, order: Span, unit: float, out: Matrix) -> None:
 def reduce_sorted(c: Matrix, order: Span, unit: float, reflectors: Matrix, bands: Matrix) -> None:
     """Reduce what `gather` takes. The outputs start as zeros."""
     m, step = bands.columns, row_length(bands.columns, 8)
-    a = matrix(allocate((m + 1) * step, 0.0), m, m, step, 1)
+    a = matrix(allocate((m + 3) * step, 0.0), m, m, step, 1)
     gather(c, order, unit, a)
     reduce(a, reflectors, bands.data + DIAGONAL * bands.row_step, bands.data + OFF * bands.row_step)
     release(a.data)

@@ -6,9 +6,9 @@ one float would lose at a large offset, and a centred value is (x - HIGH - LOW) 
 
 from __future__ import annotations
 
-from .access import load, load_first, store, store_first, transpose
+from .access import get, load, load_first, load_spaced, location, prefetch, put, store, store_first, transpose
 from .jit import inline, jit, kernel
-from .memory import Matrix, Span, allocate, local, matrix, part, release
+from .memory import Matrix, Span, allocate, either, local, part, release
 from .simd import (
     Number,
     any_lane,
@@ -24,10 +24,10 @@ from .simd import (
     smaller,
     splat,
 )
-from .tile import row_length
 
 HIGH, LOW, SCALE = range(3)
 CENTRE_ROWS = 3
+_AHEAD = 512  # bytes
 
 
 @inline
@@ -39,13 +39,13 @@ def exact_sum(x: Number, y: Number) -> tuple[Number, Number]:
 
 
 @inline
-def _median(x: float, y: float, z: float) -> float:
+def _median(x: Number, y: Number, z: Number) -> Number:
     return larger(smaller(x, y), smaller(larger(x, y), z))
 
 
 @inline
-def _median_of_rows(x: Matrix, rows: Span, j: int) -> float:
-    return _median(convert(x[rows[0], j], 0.0), convert(x[rows[1], j], 0.0), convert(x[rows[2], j], 0.0))
+def _row_vector(x: Matrix, i: int, j: int, like: Span) -> Number:
+    return convert(load_spaced(x.data, i * x.row_step + j * x.column_step, x.column_step, x.columns - j, like), like)
 
 
 @jit
@@ -55,7 +55,7 @@ def choose_shift(x: Matrix, weights: Span | None, centre: Matrix) -> None:
     One of a column's own values makes a constant column exactly 0 and keeps integers whole, and a median is near the
     mean without following an outlier.
     """
-    rows = local(9, x.rows)
+    rows, zero = local(9, x.rows), splat(0.0, centre.data)
     for sample in range(9):
         i = (2 * sample + 1) * x.rows // 18
         if weights is not None:
@@ -64,13 +64,16 @@ def choose_shift(x: Matrix, weights: Span | None, centre: Matrix) -> None:
                     break
                 i = i + 1 if i + 1 < x.rows else 0
         rows[sample] = i
-    for j in range(x.columns):
-        middle = _median_of_rows(x, rows + 3, j)
+    values, (first, stop) = local(9, zero), (0, 9) if x.rows > 12 else (3, 6)
+    for j in range(0, x.columns, lanes(zero)):
+        for sample in range(first, stop):
+            values[sample] = _row_vector(x, rows[sample], j, centre.data)
+        middle = _median(values[3], values[4], values[5])
         if x.rows > 12:
-            middle = _median(_median_of_rows(x, rows, j), middle, _median_of_rows(x, rows + 6, j))
-        centre[HIGH, j] = middle
-        centre[LOW, j] = 0.0
-        centre[SCALE, j] = 1.0
+            middle = _median(_median(values[0], values[1], values[2]), middle, _median(values[6], values[7], values[8]))
+        put(centre, HIGH, j, middle)
+        put(centre, LOW, j, zero)
+        put(centre, SCALE, j, zero + 1.0)
 
 
 @jit
@@ -82,27 +85,29 @@ def _stage(x: Matrix, stage: Span, like: Span) -> None:
         while done + width <= x.rows:
             transpose(x.data + done, x.column_step, x.columns, stage + done * width, width, like)
             done += width
-    for j in range(x.columns):
-        for i in range(done, x.rows):
-            stage[i * width + j] = x[i, j]
+    for i in range(done, x.rows):
+        store(stage, i * width, load_spaced(x.data, i * x.row_step, x.column_step, x.columns, like))
 
 
 @jit
-def pack(x: Matrix, centre: Matrix, roots: Span | None, panel: Matrix, tally: Matrix | None, stage: Span) -> None:
+def pack(
+    x: Matrix, centre: Matrix, roots: Span | None, panel: Matrix | None, tally: Matrix | None, stage: Span
+) -> None:
     """Write the centred rows of x, times the roots of their weights, to the panel, padded with zeros to whole vectors.
 
-    Rows 0 and 1 of `tally` gather each column's weighted sum and its sum of magnitudes. `stage` is scratch space of
-    x's type, a vector's width for each row.
+    Rows 0 and 1 of `tally` gather each column's weighted sum and its sum of magnitudes, and without a panel row 2
+    gathers its squares. `stage` is scratch space of x's type, a vector's width for each row.
     """
-    width = lanes(panel.data)
+    like = either(panel, centre).data
+    width = lanes(like)
     j = 0
     while j < x.columns:
         count = min(width, x.columns - j)
         source, step = x.data + j, x.row_step
         if x.column_step != 1:
-            _stage(part(x, 0, x.rows, j, count), stage, panel.data)
+            _stage(part(x, 0, x.rows, j, count), stage, like)
             source, step = stage, width
-        total = size = splat(0.0, panel.data)
+        total = size = squares = splat(0.0, like)
         precise = load_first(centre.data, HIGH * centre.row_step + j, count, total)
         high = convert(precise, total)
         low = (precise - convert(high, precise)) + load_first(centre.data, LOW * centre.row_step + j, count, total)
@@ -118,12 +123,23 @@ def pack(x: Matrix, centre: Matrix, roots: Span | None, panel: Matrix, tally: Ma
                 z = select(root == 0.0, 0.0, z * root)  # a row of weight 0 may hold anything
                 total = fma(z, root, total)
             size += magnitude(z)
-            store(panel.data, i * panel.row_step + j, z)
+            if panel is None:
+                squares = fma(z, z, squares)
+                prefetch(location(source + i * step) + _AHEAD)
+            if panel is not None:
+                store(panel.data, i * panel.row_step + j, z)
         if tally is not None:
-            sums, sizes = tally.data + j, tally.data + (tally.row_step + j)
-            store_first(sums, 0, count, load_first(sums, 0, count, total) + convert(total, precise))
-            store_first(sizes, 0, count, load_first(sizes, 0, count, total) + convert(size, precise))
+            _add(tally, 0, j, count, total)
+            _add(tally, 1, j, count, size)
+            if panel is None:
+                _add(tally, 2, j, count, squares)
         j += width
+
+
+@inline
+def _add(tally: Matrix, row: int, j: int, count: int, amounts: Number) -> None:
+    sums = tally.data + (row * tally.row_step + j)
+    store_first(sums, 0, count, load_first(sums, 0, count, amounts) + convert(amounts, sums))
 
 
 @jit
@@ -145,17 +161,18 @@ def unpack(panel: Matrix, out: Matrix) -> bool:
 @kernel
 def center_rows(x: Matrix, centre: Matrix, out: Matrix) -> bool:
     """Write the centred rows of x to `out`, computing in float64, and say whether they are finite."""
-    height, width = (4, 1024) if x.column_step == 1 and x.columns > 32 else (64, 32)  # along the rows of memory
-    height, width = min(x.rows, height), min(x.columns, width)
-    step = row_length(width, 8)
-    panel = matrix(allocate(height * step, 0.0), height, width, step, 1)
-    stage = allocate(height * lanes(panel.data), x)
-    finite = True
-    for i in range(0, x.rows, height):
-        for j in range(0, x.columns, width):
-            rows, columns = min(height, x.rows - i), min(width, x.columns - j)
-            pack(part(x, i, rows, j, columns), part(centre, 0, CENTRE_ROWS, j, columns), None, panel, None, stage)
-            finite &= unpack(panel, part(out, i, rows, j, columns))
-    release(panel.data)
-    release(stage)
-    return finite
+    p, width = x.columns, lanes(centre.data)
+    factors = allocate(p + width, 0.0)
+    for j in range(p):
+        factors[j] = 1.0 / centre[SCALE, j]
+    spoiled = load(factors, 0) < 0.0
+    for i in range(x.rows):
+        j = 0
+        while j < p:
+            raw = load_spaced(x.data, i * x.row_step + j * x.column_step, x.column_step, p - j, factors)
+            z = (difference(raw, get(centre, HIGH, j)) - get(centre, LOW, j)) * load(factors, j)
+            put(out, i, j, z)
+            spoiled |= not_finite(convert(z, out.data))
+            j += width
+    release(factors)
+    return not any_lane(spoiled)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .access import load, load_columns, load_first, store_first
+from .access import get, load, load_columns, load_first, put, store_first
 from .centering import HIGH, LOW, choose_shift, exact_sum, pack
 from .jit import inline, jit, kernel
 from .memory import (
@@ -24,7 +24,7 @@ from .memory import (
     reinterpret,
     release,
 )
-from .simd import convert, difference, fma, lane_sum, lanes, larger, magnitude, select, splat, sqrt, zeros
+from .simd import any_lane, difference, fma, lane_sum, lanes, larger, magnitude, select, splat, sqrt, zeros
 from .tile import lines_of, multiply, row_length
 
 SUMS = 3  # of the shifted values
@@ -60,44 +60,31 @@ def take_roots(weights: Span | None, first: int, rows: int, roots: Span) -> floa
 
 
 @jit
-def _add_squares(panel: Matrix, squares: Span) -> None:
-    for j in range(0, panel.columns, lanes(panel.data)):
-        total = splat(0.0, panel.data)
-        for i in range(panel.rows):
-            z = load(panel.data, i * panel.row_step + j)
-            total = fma(z, z, total)
-        store_first(
-            squares, j, panel.columns - j, load_first(squares, j, panel.columns - j, total) + convert(total, squares)
-        )
-
-
-@jit
 def _accumulate(x: Matrix, weights: Span | None, work: Span, columns: Matrix, scatter: Matrix | None) -> float:
     """Add up the shifted rows and their products, block by block, and return their total weight."""
     p = x.columns
     step = row_length(p, item_size(work))
     height = _block_height(step * item_size(work), item_size(work) == 4)
     if scatter is None and x.column_step == 1:  # with no product to prefetch from, keep to few streams
-        height = max(8, min(64, 4096 // step))
+        height = max(16, min(64, 4096 // step))
     height = min(height, x.rows)
     # One block: the panel, then a vector a row of x's type, which is at most twice as wide, then a weight a row.
+    step = 0 if scatter is None else step
     buffer = allocate(height * (step + 2 * lanes(work) + 2), work)
     stage, scratch = (
         reinterpret(buffer + height * step, x),
         reinterpret(buffer + height * (step + 2 * lanes(work)), 0.0),
     )
-    tally = part(columns, SUMS, 2, 0, p)
+    tally = part(columns, SUMS, 3, 0, p)
     count = 0.0
     first = 0
     while first < x.rows:
         rows = min(height, x.rows - first)
         panel = matrix(buffer, rows, p, step, 1)
         count += take_roots(weights, first, rows, scratch)
-        pack(part(x, first, rows, 0, p), columns, if_given(weights, scratch), panel, tally, stage)
+        pack(part(x, first, rows, 0, p), columns, if_given(weights, scratch), if_given(scatter, panel), tally, stage)
         first += rows
-        if scatter is None:
-            _add_squares(panel, columns.data + RAW_SQUARES * columns.row_step)
-        else:
+        if scatter is not None:
             ahead = lines_of(part(x, first, min(height, x.rows - first), 0, p))
             multiply(matrix(buffer, p, rows, 1, step), panel, scatter, first > rows, True, ahead)
     release(buffer)
@@ -152,16 +139,17 @@ def moments(
     """Fill in the columns of x and the upper triangle of its padded scatter matrix, and return the total weight.
 
     Products are formed in the type of `work` and added up in float64. `narrow` has an entry per column, and may be
-    given for a contiguous x of at most NARROW columns. NaN, infinity and overflow show in the SQUARES.
+    given for at most NARROW columns. NaN, infinity and overflow show in the SQUARES.
     """
-    p = x.columns
+    p, zero = x.columns, zeros(1)
     choose_shift(x, weights, columns)
     count = 0.0
     for attempt in range(2 if weights is None else 12):  # a tiny share of the weight can hold all the variance
-        for j in range(p):
-            columns[SUMS, j] = columns[SIZES, j] = columns[RAW_SQUARES, j] = columns[SQUARES, j] = 0.0
-            if holds_integers(x.data) and attempt > 0:
-                columns[HIGH, j], columns[LOW, j] = np.rint(columns[HIGH, j]), np.rint(columns[LOW, j])
+        for j in range(0, p, lanes(zero)):
+            for row in range(SUMS, COLUMN_ROWS):
+                put(columns, row, j, zero)
+        for j in range(p if holds_integers(x.data) and attempt > 0 else 0):
+            columns[HIGH, j], columns[LOW, j] = np.rint(columns[HIGH, j]), np.rint(columns[LOW, j])
         whole_vectors = 0 if narrow is None else (x.rows - 1) & -8
         count = _accumulate(
             part(x, whole_vectors, x.rows - whole_vectors, 0, p),
@@ -174,14 +162,19 @@ def moments(
             count += _accumulate_narrow(part(x, 0, whole_vectors, 0, p), weights, narrow, columns, scatter)
         if count == 0.0:
             return count
-        poor = False
-        for j in range(p):
-            if scatter is not None:
+        if scatter is not None:
+            for j in range(p):
                 columns[RAW_SQUARES, j] = scatter[j, j]
-            residual = columns[SUMS, j] / count
-            columns[SQUARES, j] = larger(0.0, columns[RAW_SQUARES, j] - columns[SUMS, j] * residual)
-            poor |= columns[RAW_SQUARES, j] > _POOR_SHIFT * columns[SQUARES, j]
-            columns[HIGH, j], columns[LOW, j] = exact_sum(columns[HIGH, j], columns[LOW, j] + residual)
+        poor = False
+        for j in range(0, p, lanes(zero)):
+            sums, raw = get(columns, SUMS, j), get(columns, RAW_SQUARES, j)
+            residual = sums / count
+            squares = larger(0.0, raw - sums * residual)
+            high, low = exact_sum(get(columns, HIGH, j), get(columns, LOW, j) + residual)
+            put(columns, SQUARES, j, squares)
+            put(columns, HIGH, j, high)
+            put(columns, LOW, j, low)
+            poor |= any_lane(raw > _POOR_SHIFT * squares)
         if not poor:
             break
     if scatter is not None:

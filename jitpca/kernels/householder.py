@@ -7,26 +7,51 @@ number of BLOCKs of them. Row k of the *overlaps* holds that u's products with t
 from __future__ import annotations
 
 from .access import load, store, transpose
+from .cpu import VECTOR_BYTES
 from .jit import inline, jit, kernel
-from .memory import Matrix, Span, allocate, matrix, part, release
-from .simd import Number, copysign, fma, lane_sum, lanes, magnitude, negative, splat, sqrt
+from .memory import Matrix, Span, allocate, local, matrix, part, release
+from .simd import Number, copysign, fma, lane_numbers, lane_sum, lanes, magnitude, negative, select, splat, sqrt
 from .tile import NOTHING_AHEAD, multiply, padded_dot
 
+_ROWS = min(4, VECTOR_BYTES // 8)  # that a pass takes at once
 BLOCK = 16  # reflections that are applied at once
 STRIP = 24  # eigenvectors that they are applied to at once
 
 
 @inline
-def _update(row: Span, j: int, own_v: float, own_w: float, v: Number, w: Number) -> Number:
+def _update(row: Span, j: int, own_v: Number, own_w: Number, v: Number, w: Number) -> Number:
     """Apply the pending rank-two update to a vector of a row."""
     x = fma(negative(own_v), w, fma(negative(own_w), v, load(row, j)))
     store(row, j, x)
     return x
 
 
+@inline
+def _pass_rows(a: Matrix, i: int, u: Span, v: Span, w: Span, product: Span) -> None:
+    """Update a few rows of the triangle, and add their share of the whole matrix times u to the product."""
+    width, zero = lanes(u), splat(0.0, u)
+    own_u, own_v, own_w, dots = local(_ROWS, zero), local(_ROWS, zero), local(_ROWS, zero), local(_ROWS, zero)
+    j = i & -width  # the square on the diagonal is kept whole, so it adds to its own rows alone
+    for r in range(_ROWS):
+        own_u[r], own_v[r], own_w[r] = splat(u[i + r], u), splat(v[i + r], u), splat(w[i + r], u)
+        dots[r] = _update(a.data + (i + r) * a.row_step, j, own_v[r], own_w[r], load(v, j), load(w, j)) * load(u, j)
+    j += width
+    while j < a.rows:
+        vj, wj, uj, total = load(v, j), load(w, j), load(u, j), load(product, j)
+        for r in range(_ROWS):
+            x = _update(a.data + (i + r) * a.row_step, j, own_v[r], own_w[r], vj, wj)
+            dots[r], total = fma(x, uj, dots[r]), fma(own_u[r], x, total)
+        store(product, j, total)
+        j += width
+    total = load(product, i & -width)
+    for r in range(_ROWS):
+        total += select(lane_numbers(u) == (i + r) & (width - 1), lane_sum(dots[r]), 0.0)
+    store(product, i & -width, total)
+
+
 @jit
 def reduce(a: Matrix, reflectors: Matrix, diagonal: Span, off: Span) -> None:
-    """Reduce the upper triangle of `a`, which is padded with zeros and has a spare row, to two diagonals.
+    """Reduce the upper triangle of `a`, which is padded with zeros and has spare rows, to two diagonals.
 
     One pass over the triangle both finishes a reflection and multiplies by the next.
     """
@@ -41,33 +66,20 @@ def reduce(a: Matrix, reflectors: Matrix, diagonal: Span, off: Span) -> None:
         diagonal[k] = u[k]
         if k == p - 1:
             break
-        for j in range(start, k + 1):
-            u[j] = 0.0
+        store(u, start, select(lane_numbers(u) > k - start, load(u, start), 0.0))
         squares = splat(0.0, u)
         for j in range(start, p, width):
             squares = fma(load(u, j), load(u, j), squares)
         norm = copysign(sqrt(lane_sum(squares)), u[k + 1])
         off[k] = -norm
-        u[k + 1] += norm
-        factor = 1.0 / sqrt(norm * u[k + 1]) if magnitude(norm) > 1e-140 else 0.0
+        factor = 1.0 / sqrt(norm * (u[k + 1] + norm)) if magnitude(norm) > 1e-140 else 0.0
         for j in range(start, p, width):
-            store(u, j, load(u, j) * factor)
+            store(u, j, (load(u, j) + select(lane_numbers(u) == k + 1 - j, norm, 0.0)) * factor)
             store(product, j, splat(0.0, u))
-        for i in range((k + 1) & -2, p, 2):
-            upper, lower = a.data + i * step, a.data + (i + 1) * step
-            v0, w0, u0, v1, w1, u1 = v[i], w[i], u[i], v[i + 1], w[i + 1], u[i + 1]
-            j = i & -width  # the square on the diagonal is kept whole, so it adds to its own rows alone
-            dot0 = _update(upper, j, v0, w0, load(v, j), load(w, j)) * load(u, j)
-            dot1 = _update(lower, j, v1, w1, load(v, j), load(w, j)) * load(u, j)
-            j += width
-            while j < p:
-                vj, wj, uj = load(v, j), load(w, j), load(u, j)
-                x0, x1 = _update(upper, j, v0, w0, vj, wj), _update(lower, j, v1, w1, vj, wj)
-                dot0, dot1 = fma(x0, uj, dot0), fma(x1, uj, dot1)
-                store(product, j, fma(u0, x0, fma(u1, x1, load(product, j))))
-                j += width
-            product[i] += lane_sum(dot0)
-            product[i + 1] += lane_sum(dot1)
+        first, last = (k + 1) & -_ROWS, (p - 1) & -_ROWS
+        for place in range(first, p, _ROWS):
+            i = first + last - place if k & 1 else place  # to and fro, so that a pass starts on what is in cache
+            _pass_rows(a, i, u, v, w, product)
         along = splat(0.0, u)
         for j in range(start, p, width):
             along = fma(load(u, j), load(product, j), along)

@@ -244,7 +244,9 @@ def fit_one_by_one(
             statuses[member] = BAD_INDEX if block.rows < 0 else TOO_FEW_ROWS
             continue
         summary, own_components = member_of(summaries, components, member, k, p)
-        counts[member] = fit_rows(block, if_given(weights, buffers[1].data), mode, given, (), summary, own_components)
+        counts[member] = fit_rows(
+            block, if_given(weights, buffers[1].data), mode, given, None, (), summary, own_components
+        )
         if counts[member] > 0.0:
             statuses[member] = FITTED
     release(buffers[0].data)

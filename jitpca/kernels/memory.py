@@ -351,6 +351,13 @@ def if_given(_: Emitted, optional: Emitted, value: Emitted) -> Emitted:
 
 
 @intrinsic
+def either(_: Emitted, optional: Emitted, other: Emitted) -> Emitted:
+    """Return `optional` or, if that is None, the other."""
+    absent = isinstance(optional, types.NoneType)
+    return (other if absent else optional)(optional, other), lambda context, builder, _, args: args[absent]
+
+
+@intrinsic
 def item_size(_: Emitted, span: Span) -> Emitted:
     return types.intp(span), lambda context, *_: _size(context, span.dtype)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .access import load, store
-from .centering import CENTRE_ROWS, pack, unpack
+from .access import load, load_columns, load_first, store, store_interleaved
+from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, pack, unpack
 from .jit import inline, jit, kernel, reduction
-from .memory import Matrix, Span, advanced, allocate, item_size, matrix, part, release
-from .simd import fma, lane_sum, lanes, not_finite, splat
+from .memory import Matrix, Span, advanced, allocate, item_size, local, matrix, part, release
+from .simd import any_lane, convert, difference, fma, lane_sum, lanes, not_finite, splat, zeros
 from .tile import NOTHING_AHEAD, lines_of, multiply, row_length
 
 _DEPTH = 256  # columns packed at once
@@ -79,6 +79,37 @@ def project(x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, out: 
     release(panel.data)
     release(stage)
     return finite
+
+
+@kernel
+def project_narrow(
+    x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, narrow: tuple, scores: tuple, out: Matrix
+) -> bool:
+    """Do as `project` with a row in each lane, from len(narrow) columns to len(scores). Both are at most 4.
+
+    There are at least 8 rows, and `out` is contiguous.
+    """
+    p, k, zero = len(narrow), len(scores), zeros(1)
+    raw, y = local(4, load_first(x.data, 0, 0, zero)), local(4, zero)
+    high, starts, factors = local(4, zero), local(4, zero), local(16, zero)
+    for m in range(k):
+        if offset is not None:
+            starts[m] += offset[m]
+        for j in range(p):
+            high[j], factors[j * k + m] = zero + centre[HIGH, j], zero + basis[j, m] / centre[SCALE, j]
+            starts[m] -= centre[LOW, j] * factors[j * k + m]
+    spoiled, i = zero > 0.0, 0
+    while i < x.rows:
+        i = min(i, x.rows - lanes(zero))  # the last vector overlaps the one before
+        load_columns(x, i, narrow, raw)
+        for m in range(k):
+            y[m] = starts[m]
+            for j in range(p):
+                y[m] = fma(difference(raw[j], high[j]), factors[j * k + m], y[m])
+            spoiled |= not_finite(convert(y[m], out.data))
+        store_interleaved(out.data, i * k, scores, y)
+        i += lanes(zero)
+    return not any_lane(spoiled)
 
 
 @inline

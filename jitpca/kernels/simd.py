@@ -238,15 +238,26 @@ def any_lane(_: Emitted, condition: Number) -> Emitted:
     return types.boolean(condition), emit
 
 
-@intrinsic
-def lane_sum(_: Emitted, x: Number) -> Emitted:
+def _folded(combine: Callable[..., Emitted], x: Emitted) -> Emitted:
     def emit(context: Emitted, builder: Emitted, _: Emitted, args: Emitted) -> Emitted:
         total = args[0]
+        if not isinstance(x, VectorType):
+            return total
         while (half := total.type.count // 2) >= 1:
-            total = builder.fadd(*(shuffle(builder, total, total, list(range(i, i + half))) for i in (0, half)))
+            total = combine(builder, *(shuffle(builder, total, total, list(range(i, i + half))) for i in (0, half)))
         return builder.extract_element(total, I32(0))
 
-    return x.dtype(x), emit
+    return _element(x)(x), emit
+
+
+@intrinsic
+def lane_sum(_: Emitted, x: Number) -> Emitted:
+    return _folded(_Builder.fadd, x)
+
+
+@intrinsic
+def lane_max(_: Emitted, x: Number) -> Emitted:
+    return _folded(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), x)
 
 
 @intrinsic

@@ -26,13 +26,14 @@ from .accuracy import (
     standardise,
 )
 from .basis import probe, start_tridiagonal
+from .centering import CENTRE_ROWS, SCALE
 from .covariance import COLUMN_ROWS, RAW_SQUARES, SQUARES, moments
 from .jacobi import jacobi, jacobi_step
 from .jit import jit, kernel
 from .memory import Matrix, Span, allocate, clear, copy, matrix, part, release
 from .products import cross_products, gram, mirror
 from .projection import combine_rows, dot
-from .results import new_workspace, read_into, settle, write_columns, write_model
+from .results import new_workspace, settle, write_columns, write_model
 from .simd import sqrt
 
 LARGEST_JACOBI = 8  # beyond this many columns the tridiagonal method is faster
@@ -82,6 +83,7 @@ def fit_rows(
     weights: Span | None,
     mode: int,
     given: Matrix,
+    narrow: tuple | None,
     thorough: tuple | None,
     summary: Matrix,
     components: Matrix,
@@ -95,7 +97,7 @@ def fit_rows(
     values = ledger.data + VALUE * step
     rank = float(x.rows if mode & GIVEN_CENTER else x.rows - 1)
 
-    count = moments(x, weights, c.data, None, columns, c)
+    count = moments(x, weights, c.data, narrow, columns, c)
     sound = count > LEAST_COUNT and standardise(count, columns, c, mode, given) >= 0.0
     error = -1.0
     if thorough is not None:
@@ -129,42 +131,82 @@ def fit_rows(
     return count if sound else 0.0
 
 
+@jit
+def _sort_mixes(ledger: Matrix, axes: Matrix, spectrum: Span, mixes: Matrix) -> None:
+    """Write eigenpairs in descending order, with each axis over the root of its value."""
+    rank_values(ledger)
+    for i in range(axes.rows):
+        place, value = int(ledger[RANK, i]), max(ledger[VALUE, i], 0.0)
+        spectrum[place], factor = value, 1.0 / sqrt(value)
+        for j in range(axes.rows):
+            mixes[place, j] = axes[i, j] * factor
+
+
+@jit
+def _mix_again(x: Matrix, centre: Matrix, mixes: Matrix, ledger: Matrix, spectrum: Span, components: Matrix) -> bool:
+    """Find the components from the mixed rows, which are nearly orthogonal, so that no large one drowns the others."""
+    n, p, step = mixes.rows, x.columns, mixes.row_step
+    g, turns, _, _, _ = new_workspace(n, step, 0.0)
+    rows = matrix(allocate((n + CENTRE_ROWS) * p, 0.0), n, p, p, 1)
+    origin = part(rows, n, CENTRE_ROWS, 0, p)
+    for j in range(p):
+        origin[SCALE, j] = 1.0
+    for i in range(n):
+        for j in range(mixes.columns):
+            mixes[i, j] *= sqrt(spectrum[i])
+    combine_rows(mixes, x, centre, None, rows)
+    gram(rows, origin, None, g.data, g)
+    converged = jacobi(g, ledger.data + VALUE * step, turns)
+    _sort_mixes(part(ledger, 0, ledger.rows, 0, n), turns, spectrum, g)
+    combine_rows(part(g, 0, components.rows, 0, n), rows, origin, None, components)
+    release(g.data)
+    release(rows.data)
+    return converged
+
+
 @kernel
 def fit_wide_rows(
-    x: Matrix, weights: None, mode: int, given: Matrix, thorough: tuple | None, summary: Matrix, components: Matrix
+    x: Matrix,
+    weights: None,
+    mode: int,
+    given: Matrix,
+    narrow: None,
+    thorough: None,
+    summary: Matrix,
+    components: Matrix,
 ) -> float:
-    """Do as `fit_rows` through the sample-by-sample matrix, if the kept variances are well within its accuracy."""
+    """Do as `fit_rows` through the sample-by-sample matrix, if no variance is too small for two rounds of that."""
     n, p, k, single = x.rows, x.columns, components.rows, is_single(components.data)
     step, rank = jacobi_step(n), n if mode & GIVEN_CENTER else n - 1
-    g, mixes, _, ledger, _ = new_workspace(n, step, 0.0)
+    g, axes, _, ledger, spectrum = new_workspace(n, step, 0.0)
     values = ledger.data + VALUE * step
-    columns = matrix(allocate((COLUMN_ROWS + k) * p, 0.0), COLUMN_ROWS, p, p, 1)
-    axes = matrix(columns.data + COLUMN_ROWS * p, k, p, p, 1)
+    columns = matrix(allocate(COLUMN_ROWS * p, 0.0), COLUMN_ROWS, p, p, 1)
     total = standardise(moments(x, None, g.data, None, columns, None), columns, None, mode, given)
-    sound, tolerance = total > 0.0 and k <= rank, SINGLE_TOLERANCE if single else TOLERANCE
+    sound = total > 0.0 and k <= rank
     if sound:
         gram(x, columns, None, g.data, g)
         mirror(g)
-        if n <= LARGEST_JACOBI or mode & JACOBI_ONLY or start_tridiagonal(g, tolerance, values, mixes) < 0.0:
-            sound = jacobi(g, values, mixes)
+        if n <= LARGEST_JACOBI or mode & JACOBI_ONLY or start_tridiagonal(g, 1.0, values, axes) < 0.0:
+            sound = jacobi(g, values, axes)
     if sound:
-        rank_values(ledger)
+        _sort_mixes(ledger, axes, spectrum, g)
+        worst = 2.0 * ROUNDING * spectrum[0]
+        if worst < (SINGLE_TOLERANCE if single else TOLERANCE) * spectrum[k - 1] and (
+            k == rank or worst < DISCARDED_TOLERANCE * spectrum[k]
+        ):
+            combine_rows(part(g, 0, k, 0, n), x, columns, None, components)
+            for i in range(k):
+                if spectrum[i] < (1e-8 if single else 2e-3) * spectrum[0]:  # or it is orthonormal enough
+                    _straighten(components, i)
+        else:
+            sound = worst < 1e-7 * spectrum[rank - 1]  # all stand clear of the null direction that centring makes
+            sound = sound and _mix_again(x, columns, part(g, 0, rank, 0, n), ledger, spectrum, components)
+    if sound:
         clear(summary.data + SPECTRUM * summary.row_step, p)
-        for i in range(n):
-            place = int(ledger[RANK, i])
-            summary[SPECTRUM, place] = max(values[i], 0.0) / (n - 1) if place < rank else 0.0
-            for j in range(n):
-                g[place, j] = mixes[i, j] / sqrt(values[i]) if place < k else 0.0
-        worst, last = 2.0 * ROUNDING * summary[SPECTRUM, 0], summary[SPECTRUM, k - 1]
-        sound = worst < tolerance * last and (k == rank or worst < DISCARDED_TOLERANCE * summary[SPECTRUM, k])
-        sound = sound and fits_type(summary[SPECTRUM, 0], single) and fits_type(last, single)
-    if sound:
-        combine_rows(part(g, 0, k, 0, n), x, columns, None, axes)
-        for i in range(k):
-            if summary[SPECTRUM, i] < (1e-8 if single else 2e-3) * summary[SPECTRUM, 0]:  # or it is orthonormal enough
-                _straighten(axes, i)
-        orient(axes, components.data)
-        read_into(axes, components)
+        for i in range(rank):
+            summary[SPECTRUM, i] = spectrum[i] / (n - 1)
+        sound = fits_type(summary[SPECTRUM, 0], single) and fits_type(summary[SPECTRUM, k - 1], single)
+        orient(components, components.data)
         write_columns(columns, summary)
     release(g.data)
     release(columns.data)
@@ -178,5 +220,5 @@ def _straighten(axes: Matrix, i: int) -> None:
     for other in range(i + 1):
         earlier = axes.data + other * axes.row_step
         overlap = dot(row, earlier, p) if other < i else 0.5 * (dot(row, row, p) - 1.0)
-        for j in range(p):
+        for j in range(p if abs(overlap) > 2e-13 else 0):
             row[j] -= overlap * earlier[j]

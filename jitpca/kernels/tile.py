@@ -79,10 +79,11 @@ NOTHING_AHEAD = (0, 0, 0, 0)
 def lines_of(x: Matrix) -> tuple[int, int, int, int]:
     """Describe the cache lines of a block: its address, and the number, length and spacing of its runs of bytes."""
     size, start = item_size(x.data), location(x.data)
-    if x.column_step == 1 and 0 < x.row_step * size <= x.columns * size + 64:
-        return start, min(x.rows, 1), x.rows * x.row_step * size, 0
-    if x.column_step == 1:
-        return start, x.rows, x.columns * size + 63, x.row_step * size
+    if 0 < x.column_step * size <= 64 and (x.row_step != 1 or x.column_step == 1):  # every line of a row is needed
+        length = x.columns * x.column_step * size
+        if 0 < x.row_step * size <= length + 64:
+            return start, min(x.rows, 1), x.rows * x.row_step * size, 0
+        return start, x.rows, length + 63, x.row_step * size
     return start, x.columns if x.row_step == 1 and x.rows > 0 else 0, x.rows * size + 63, x.column_step * size
 
 

@@ -36,7 +36,7 @@ BAND_ROWS = 3
 
 _WIDTH = REGISTERS // 8  # registers to a number: enough to hide the latency of a recurrence
 _NEAR = 2e-3  # vectors whose values are closer than this share of their size are not orthogonal enough by themselves
-_MAX_RESIDUAL = 256 * EPSILON
+_MAX_RESIDUAL = 64 * EPSILON
 
 
 @inline

@@ -6,19 +6,19 @@ from .accuracy import fits_type, is_single, standardise
 from .centering import HIGH, center_rows
 from .covariance import COLUMN_ROWS, moments
 from .jit import kernel
-from .memory import Matrix, allocate, matrix, release
+from .memory import Matrix, Span, allocate, matrix, release
 from .tile import row_length
 
 
 @kernel
-def center(x: Matrix, out: Matrix, mean: Matrix) -> bool:
+def center(x: Matrix, out: Matrix, mean: Span) -> bool:
     """Say whether the results are finite."""
     p = x.columns
     columns = matrix(allocate(COLUMN_ROWS * p, 0.0), COLUMN_ROWS, p, p, 1)
     moments(x, None, columns.data, None, columns, None)
     finite = center_rows(x, columns, out)
     for j in range(p):
-        mean[0, j] = columns[HIGH, j]
+        mean[j] = columns[HIGH, j]
     release(columns.data)
     return finite
 

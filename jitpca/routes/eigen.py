@@ -24,7 +24,7 @@ from ..kernels.small import LARGEST_JACOBI
 from ..table import product
 
 _LARGEST_ONE_CALL = 160  # beyond this size, threads and finding only the wanted axes repay the Python around them
-_LARGEST_OWN_REDUCTION = 720  # beyond this size, LAPACK's blocks and threads are faster
+_LARGEST_OWN_REDUCTION = 1800  # beyond this size, LAPACK's blocks and threads are faster
 _LARGEST_JACOBI_FINISH = 32  # up to this size, starting over with Jacobi is faster than refining a basis
 _SMALL_ANGLE = 3e-8  # its square is lost in rounding, so such rotations need no order and no cosine
 
@@ -138,17 +138,20 @@ class Basis:
         )
         return kept and (k >= rank or worst <= DISCARDED_TOLERANCE * self.values[k])
 
+    def probed(self) -> tuple[Pairs, Array]:
+        """Return every pair with its error as measured, which is mostly far below the bound, and the axes' spreads."""
+        axes, ledger = self.axes(len(self.matrix)), np.zeros((LEDGER_ROWS, len(self.matrix)))
+        ledger[VALUE], ledger[ERROR, : self.varying] = self.values, self.error
+        ledger[SPREAD] = spreads(axes, np.abs(self.matrix.diagonal()))
+        if self.error > TOLERANCE / 2 * self.values[: self.varying].min(initial=np.inf) and self.error > 0:
+            basis.probe(self.matrix, axes, ledger)
+        return Pairs(self.values, axes, ledger[ERROR]), ledger[SPREAD]
+
     def resolve(self) -> Pairs:
         """Return every pair, with no more error than the contract allows or the matrix's own rounding causes."""
-        c, p = self.matrix, len(self.matrix)
-        pairs = Pairs(self.values, self.axes(p), np.where(np.arange(p) < self.varying, self.error, 0.0))
-        if self.error <= TOLERANCE / 2 * np.abs(self.values[: self.varying]).min(initial=np.inf) or not self.error:
-            return pairs
-        diagonal, ledger = np.abs(c.diagonal()), np.empty((LEDGER_ROWS, p))
-        ledger[VALUE], ledger[ERROR], ledger[SPREAD] = pairs.values, pairs.errors, spreads(pairs.axes, diagonal)
-        basis.probe(c, pairs.axes, ledger)
-        pairs, noise = pairs._replace(errors=ledger[ERROR]), ROUNDING * ledger[SPREAD]
+        c, p, (pairs, spread) = self.matrix, len(self.matrix), self.probed()
         for _ in range(5):
+            noise = ROUNDING * spread
             doubtful = pairs.errors > TOLERANCE / 2 * np.abs(pairs.values) + 4 * noise
             if not doubtful.any():
                 return pairs
@@ -157,7 +160,7 @@ class Basis:
                 break
             cross = product(own := pairs.axes[chosen], c)
             pairs = refine(pairs, chosen, product(cross, own.T), cross, noise[chosen])[0]
-            noise = ROUNDING * spreads(pairs.axes, diagonal)
+            spread = spreads(pairs.axes, np.abs(c.diagonal()))
         return jacobi_pairs(c)
 
 

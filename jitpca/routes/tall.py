@@ -4,14 +4,46 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..checks import Array, ConvergenceError
-from ..kernels.accuracy import DOUBT, ERROR, FLOOR, ROUNDING, SPREAD, VALUE, drop_noise, judge
+from ..checks import NOTHING_GIVEN, Array, ConvergenceError, Request
+from ..kernels.accuracy import (
+    DOUBT,
+    ERROR,
+    FLOOR,
+    ROUNDING,
+    SPREAD,
+    UNIT_VARIANCE,
+    VALUE,
+    drop_noise,
+    judge,
+    standardise,
+)
 from ..kernels.jacobi import EPSILON
-from ..scatter import SINGLE_NOISE
+from ..scatter import SINGLE_NOISE, Scatter
+from ..table import Table
 from .eigen import Basis, Pairs, entangled, refine, spreads
 from .problem import Problem
 
 _MAX_PASSES = 24
+_NARROWEST_SINGLE = 48  # with fewer columns, float64 costs little more
+_LEAST_SINGLE_VALUE = 0.005  # of a correlation matrix, about the least that float32 resolves
+
+
+def suits_single(table: Table, request: Request) -> bool:
+    """Guess whether products in float32 will be enough. A wrong guess costs time alone.
+
+    They mostly are for the leading components. For the last ones, the correlations of the first rows tell.
+    """
+    n, p = table.shape
+    if 2 * request.most <= p or request.share is not None:
+        return True
+    if p < _NARROWEST_SINGLE or n < 24 * p:
+        return False
+    first = Scatter.of(table.read(slice(0, 4 * p)), None, True, True)
+    if standardise(first.count, first.columns, first.matrix, UNIT_VARIANCE, NOTHING_GIVEN) <= 0:
+        return False
+    assert first.matrix is not None
+    basis = Basis(first.matrix)
+    return bool(basis.values[min(request.most, basis.varying) - 1] > _LEAST_SINGLE_VALUE)
 
 
 def solve(problem: Problem) -> tuple[Array, Array] | None:

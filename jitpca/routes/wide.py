@@ -17,11 +17,11 @@ from ..kernels.centering import HIGH, LOW, SCALE
 from ..kernels.jacobi import EPSILON
 from ..scatter import DOUBLE_NOISE, SINGLE_NOISE
 from ..table import EVERY, Table, of_array, product
-from .eigen import Basis, resolve
+from .eigen import Basis, resolve, spreads
 from .problem import Problem
 
 _MAX_ROUNDS = 40
-_ORTHOGONALITY = {FLOAT32: 4e-6, FLOAT64: 4e-13}
+_ORTHOGONALITY = {FLOAT32: 7e-6, FLOAT64: 7e-13}
 _HELD_CELLS = 2**21  # mixed rows are held in memory up to this size, or about that of the result
 
 
@@ -34,19 +34,17 @@ def solve(problem: Problem) -> tuple[Array, Array]:
         gram, noise = _gram(problem, table, work)
         basis = Basis(gram, problem.options.jacobi_only)
         k, rank = problem.kept(basis.values), min(problem.rank, basis.varying, variances.size)
-        if basis.is_enough(k, rank, noise, problem.single):
+        if basis.is_enough(k, rank, noise, problem.single) or (not problem.single and _probes_well(basis, rank, noise)):
             values = basis.values[:rank].clip(0)
             rank = min(k, rank)
             mixes = basis.axes(rank) / np.sqrt(values[:rank, None] * (problem.count - 1))
             if rank == 0:
                 return values, complete(np.empty((0, table.shape[1])), k)
-            limit = _ORTHOGONALITY[problem.dtype] * values[rank - 1]
-            if basis.error > limit:  # the solver's share of the overlap shows in the small matrix already
-                overlap = product(product(mixes, gram), mixes.T) * (problem.count - 1) - np.eye(rank)
-                mixes = product(_straightener(overlap), mixes)
             axes = table.combine(mixes, problem.columns, work)
-            if noise > limit:
-                axes = _straighten(axes, problem.dtype)
+            if basis.error + noise > _ORTHOGONALITY[problem.dtype] * values[rank - 1]:
+                risks = spreads(mixes, gram.diagonal())
+                risks[np.diff(values[:rank], append=0.0) > -64 * basis.error] = np.inf  # equal values are solved apart
+                _straighten(axes, risks, _ORTHOGONALITY[problem.dtype])
             return values, complete(axes, k)
     # The null direction that centring makes is left out, if the others stand well clear of it.
     is_clear = basis.values[problem.rank - 1] > 1e7 * (basis.error + noise)
@@ -75,17 +73,39 @@ def _gram(problem: Problem, table: Table, work: np.dtype) -> tuple[Array, float]
     return gram, noise
 
 
-def _straighten(axes: Array, dtype: np.dtype) -> Array:
-    """Take from nearly orthonormal rows their overlap with earlier ones: Gram-Schmidt to first order, in place."""
-    overlap = of_array(axes).gram(no_centre(axes.shape[1])) - np.eye(len(axes))
-    sound = int(np.logical_and.accumulate(np.abs(np.tril(overlap)).max(axis=1) <= _ORTHOGONALITY[dtype]).sum())
-    if sound < len(axes):
-        axes[sound:] = product(_straightener(overlap)[sound:], axes, axes.dtype)
-    return axes
+def _probes_well(basis: Basis, rank: int, noise: float) -> bool:
+    """Say whether all the values meet the contract by their own errors, where the bound on those does not show it."""
+    diagonal = basis.matrix.diagonal()
+    if noise * (diagonal.mean() / diagonal.max()) > TOLERANCE * basis.values[rank - 1]:
+        return False
+    pairs, spread = basis.probed()
+    return bool((pairs.errors + noise * (spread / diagonal.max()) <= TOLERANCE * pairs.values)[:rank].all())
 
 
-def _straightener(overlap: Array) -> Array:
-    return np.eye(len(overlap)) - np.tril(overlap, -1) - np.diag(overlap.diagonal() / 2)
+def _straighten(axes: Array, risks: Array, limit: float) -> None:
+    """Take from nearly orthonormal rows their overlap with earlier ones: Gram-Schmidt to first order, in place.
+
+    Overlaps grow with the rows' `risks`, which grow towards the end. So rows are measured from there, and only until
+    some that are as much at risk as the rest turn out well within the limit.
+    """
+    stop, count = len(axes), 8
+    while stop > 0:
+        start = max(stop - count, 0)
+        overlap = _lower_half(product(axes[start:stop], axes[:stop].T), start)
+        worst = np.abs(overlap).max(axis=1)
+        if len(bent := np.flatnonzero(worst > limit)):
+            axes[start + bent] -= product(overlap[bent], axes[:stop], axes.dtype)
+        rest = risks[:start].max(initial=0.0)
+        if rest < np.inf and 1.5 * worst.max() * max(rest / risks[start:stop].min(), 1.0) <= limit:
+            return
+        stop, count = start, min(4 * count, 128)
+
+
+def _lower_half(products: Array, first: int = 0) -> Array:
+    """Return what to take from rows `first` and on, given their products with all the rows up to the last of them."""
+    own = np.arange(len(products))
+    products[own, first + own] = (products[own, first + own] - 1) / 2
+    return np.tril(products, first)
 
 
 def complete(axes: Array, k: int) -> Array:
@@ -135,9 +155,9 @@ def _solve_by_rounds(problem: Problem, table: Table, mixes: Array) -> tuple[Arra
     found = order[:k][values[order[:k]] > 0]
     if not len(found):
         return values[order], complete(np.empty((0, p)), k)
-    overlap = gram[np.ix_(found, found)] / lengths[found] / lengths[found, None] - np.eye(len(found))
+    overlap = gram[np.ix_(found, found)] / lengths[found] / lengths[found, None]
     picks = np.zeros((len(found), len(gram)))
-    picks[:, found] = _straightener(overlap) / (lengths[found] * np.sqrt(problem.count - 1))
+    picks[:, found] = (np.eye(len(found)) - _lower_half(overlap)) / (lengths[found] * np.sqrt(problem.count - 1))
     return values[order], complete(rows.combine(picks, origin), k)
 
 
