@@ -2,169 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks, threads
-from .batch_model import ModelBatch
-from .checks import Array, result_dtype
-from .fitting import fit_table
-from .inputs import as_table, is_readable, readable
-from .kernels import members
-from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS
-from .kernels.results import BAD_INDEX, DEFERRED, FITTED
-from .labels import sort_labels
-from .scatter import narrow_of
-from .table import Table, of_array
-
-_WIDEST_COMPILED = 96  # beyond this, `fit` has better routes than the one that is a single call
-
-
-class Batch:
-    """The checked options of a batch, and the arrays that kernels fill in for it."""
-
-    def __init__(
-        self,
-        table: Table,
-        n_components: Any,
-        center: Any,
-        scale: Any,
-        weights: Any,
-        missing: str,
-        solver: str,
-        invalid: str,
-    ) -> None:
-        checks.check_choice("missing", missing, ("raise", "drop"))
-        checks.check_choice("invalid", invalid, ("raise", "mark"))
-        self.table, self._n_components, self._marks = table, n_components, invalid == "mark"
-        self.options = checks.parse_options(table.shape[1], center, scale, solver)
-        if weights is not None:
-            table.weights = checks.vector(weights, "weights", table.shape[0], "row")
-            checks.check_weights(table.weights)
-        if missing == "drop":
-            table.weights = np.where(table.rows_with_gaps(), 0.0, 1.0 if table.weights is None else table.weights)
-
-    def allocate(self, size: int, longest: int) -> None:
-        p, dtype = self.table.shape[1], result_dtype(self.table.dtype)
-        self.request = checks.parse_request(self._n_components, max(longest, 2), p, self.options.estimates_mean)
-        self.k = k = self.request.most
-        self.fewest = k if self._n_components is not None and self.request.share is None else 1
-        checks.require_memory(
-            size * p * (8.0 * SUMMARY_ROWS + k * dtype.itemsize),
-            f"a batch of {size:,} models",
-            "ask for fewer models or components",
-        )
-        self.summaries, self.components = np.empty((size, SUMMARY_ROWS, p)), np.empty((size, k, p), dtype)
-        self.counts, self.statuses = np.empty(size), np.full(size, DEFERRED, np.int8)
-
-    def arguments(self, part: slice) -> tuple[Any, ...]:
-        """Return what every batch kernel takes last."""
-        outputs = self.summaries, self.components, self.counts, self.statuses
-        return self.fewest, *self.options, self.k, *(array[part] for array in outputs)
-
-    def finish(
-        self, name: Callable[[int], str], table_of: Callable[[int], tuple[Table, Any]], labels: Array | None = None
-    ) -> ModelBatch:
-        """Fit what the kernels left, refuse or mark what is faulty, and return the models.
-
-        `table_of` returns a member's rows, and their numbers in the data.
-        """
-        unfitted = np.flatnonzero(self.statuses)
-        for member in map(int, unfitted[self.statuses[unfitted] == DEFERRED] if self._marks else unfitted):
-            try:
-                self._fit_alone(member, *table_of(member))
-            except ValueError as error:
-                if not self._marks:
-                    raise ValueError(
-                        f"{name(member)}: {error}. Pass invalid='mark' to go on without such members"
-                    ) from None
-        invalid = unfitted[self.statuses[unfitted] != FITTED]
-        self.summaries[invalid], self.components[invalid], self.counts[invalid] = np.nan, np.nan, np.nan
-        components = self.components
-        if self.request.share is not None:
-            totals = self.summaries[:, FEATURE_VARIANCES].sum(axis=1, keepdims=True)
-            components = np.ascontiguousarray(components[:, : self.request.kept(self.summaries[:, SPECTRUM], totals)])
-        return ModelBatch(self.summaries, components, self.counts, self.table.names, labels)
-
-    def _fit_alone(self, member: int, table: Table, numbers: Any) -> None:
-        rows = table.shape[0] if table.weights is None else np.count_nonzero(table.weights)
-        if rows < max(self.fewest, 1 if table.weights is not None else 2):
-            raise ValueError(f"too few rows: it has {rows}, and needs {max(self.fewest, 2)}")
-        table.names = self.table.names
-        try:
-            model = fit_table(table, None, self.options, self.request._replace(share=None))
-        except ValueError:
-            if fault := table.first_fault(slice(None)):
-                table.refuse_cell(numbers[fault[0]], *fault[1:])
-            raise
-        self.summaries[member], self.components[member], self.counts[member] = (
-            model._summary,
-            model._components,
-            model._count,
-        )
-        self.statuses[member] = FITTED
-
-
-def fit_members(
-    batch: Batch, starts: Array, rows: Array | None, name: Callable[[int], str], labels: Array | None = None
-) -> ModelBatch:
-    """Fit the members that `kernels.members` describes. `rows` is flat, or has a row of equal length for each.
-
-    Without `rows`, members are ranges of equal length, and are read a part at a time.
-    """
-    table, (n, p), size = batch.table, batch.table.shape, len(starts) - 1
-    batch.allocate(size, longest := int(np.diff(starts).max()))
-    whole, in_lanes = None if rows is None else table.whole(), p <= members.WIDEST_IN_LANES
-
-    def of_members(part: slice) -> None:
-        x, own_rows, own_starts, weights = whole, rows, starts[part.start : part.stop + 1], table.weights
-        lengths = np.diff(own_starts)
-        if rows is None:
-            own = slice(own_starts[0], own_starts[-1])
-            x, own_starts, weights = table.read(own), starts, table.weights_of(own)
-        elif rows.ndim == 2:
-            own_rows, own_starts = np.require(rows[part], np.intp, ["C", "A"]), starts
-        arguments = x, own_rows, own_starts, len(lengths), weights, *batch.arguments(part)
-        if in_lanes and lengths.min() <= members.LONGEST_SHORT:
-            members.fit_short(*arguments)
-        if in_lanes and lengths.max() > members.LONGEST_SHORT:
-            members.fit_long(narrow_of(2**20, p), *arguments)
-        if p <= _WIDEST_COMPILED and (batch.statuses[part] == DEFERRED).any():
-            members.fit_one_by_one(*arguments)
-
-    def table_of(member: int) -> tuple[Table, Any]:
-        own: Any = slice(starts[member], starts[member + 1])
-        if rows is None or whole is None:
-            return of_array(table.read(own)).replace(weights=table.weights_of(own)), range(n)
-        own = rows[member] if rows.ndim == 2 else rows[own]
-        if (wild := (own < 0) | (own > n)).any():
-            raise IndexError(f"{name(member)} has the row number {own[wild][0]}, but X has {n} rows")
-        own = own[own != n]
-        gathered = Table(lambda part, columns, _: whole[own[part], columns], (len(own), p), whole.dtype)
-        return gathered.replace(weights=table.weights_of(own)), own
-
-    cost, grain = 40 + p**3 + starts[-1] / size * p * (1 + p / 16), 16 if in_lanes and longest < 1000 else 1
-    most = None if table.array is not None or rows is not None else max(1, 2**18 // (longest * p))
-    threads.run(of_members, threads.split(size, cost, longest=most, grain=grain))
-    if (wild := batch.statuses == BAD_INDEX).any():
-        table_of(int(wild.argmax()))
-    return batch.finish(name, table_of, labels)
-
-
-def _stacked_rows(stack: Array) -> Table:
-    """Return the rows of all the members of a stack: in place if they are evenly spaced, and else on demand."""
-    size, n, p = stack.shape
-    if is_readable(stack) and (size == 1 or stack.strides[0] == n * stack.strides[1]):
-        return of_array(stack.reshape(-1, p))
-
-    def read(rows: slice, columns: slice, _: Array | None) -> Array:
-        start, stop, _step = rows.indices(size * n)
-        return readable(stack[start // n : -(-stop // n)]).reshape(-1, p)[start % n :][: stop - start, columns]
-
-    return Table(read, (size * n, p), stack.dtype)
+from .batch_model import ModelBatch, stacked_rows
+from .checks import Array
+from .inputs import as_table
+from .kernels.records import ROWS, TALLIES, WEIGHT, record_length, solve_in_lanes
+from .labels import Groups
+from .members import Batch, fit_members
 
 
 def fit_batch(
@@ -209,7 +59,7 @@ def fit_batch(
         if weights.shape not in ((size, n), (n,)):
             raise ValueError(f"weights must have shape {(size, n)} or {(n,)}, but has shape {weights.shape}")
         weights = np.broadcast_to(weights, (size, n)).reshape(-1)
-    batch = Batch(_stacked_rows(array), n_components, center, scale, weights, missing, solver, invalid)
+    batch = Batch(stacked_rows(array), n_components, center, scale, weights, missing, solver, invalid)
     return fit_members(batch, np.arange(0, size * n + 1, n), None, "member {} of the stack".format)
 
 
@@ -240,10 +90,33 @@ def fit_groups(
     batch = Batch(
         as_table(X, masked_as_nan=missing == "drop"), n_components, center, scale, weights, missing, solver, invalid
     )
-    distinct, starts, rows = sort_labels(labels, batch.table.shape[0])
+    groups = Groups(labels, batch.table.shape[0])
+    if groups.are_few(*batch.table.shape):
+        distinct = _fit_unsorted(batch, groups)
+        if batch.fitted == batch.size:
+            return batch.models(distinct)
+    distinct, starts, rows = groups.sorted()
     return fit_members(
         batch, starts, rows, lambda member: f"group {distinct[member : member + 1].tolist()[0]!r}", distinct
     )
+
+
+def _fit_unsorted(batch: Batch, groups: Groups) -> Array:
+    """Fit the groups whose moments, from one pass in the order of the rows, leave no doubt. Return all the labels."""
+    p, weights = batch.table.shape[1], batch.table.weights
+    runs = groups.moments(batch.table)
+    tallies = runs[:, record_length.py_func(p) - TALLIES :]
+    present = tallies[:, ROWS].nonzero()[0]
+    if len(present) < len(runs):
+        present = present if weights is None else groups.present()  # a group may have no weight
+        runs = runs[present]
+    batch.allocate(len(runs), int(min(tallies[:, WEIGHT : ROWS + 1].max(), p + 1)))
+
+    def of_groups(part: slice) -> int:
+        return solve_in_lanes(runs[part], p, False, *batch.arguments(part))
+
+    batch.fitted = threads.run(of_groups, threads.split(len(runs), 40 + p**3, grain=16), operator.add)
+    return groups.labels_of(present)
 
 
 def fit_neighbors(

@@ -10,13 +10,32 @@ import numpy as np
 
 from . import threads
 from .checks import Array, Names, check_same_columns, describe_cell, real_array, require_memory
-from .inputs import as_table, readable
+from .inputs import as_table, is_readable, readable
 from .kernels import members
 from .kernels.centering import HIGH, SCALE
 from .labels import label_array
 from .model import Fitted, Model, read_only
+from .table import Table, of_array
 
 _OWN_CALL_PRODUCTS = 20_000  # from this many multiplications on, a member is worth a call of the tiled kernel
+
+
+def stacked_rows(stack: Array) -> Table:
+    """Return the rows of all the members of a stack: in place if they are evenly spaced, and else on demand."""
+    size, n, p = stack.shape
+    if is_readable(stack) and (size == 1 or stack.strides[0] == n * stack.strides[1]):
+        return of_array(stack.reshape(size * n, p))
+
+    def read(rows: slice, columns: slice, _: Array | None) -> Array:
+        start, stop, _step = rows.indices(size * n)
+        first, last = start // n, (stop - 1) // n
+        if last - first <= 1:  # a long member is not copied whole for each part of it
+            block = np.concatenate([stack[i, max(start - i * n, 0) : stop - i * n] for i in range(first, last + 1)])
+        else:
+            block = stack[first : last + 1].reshape(-1, p)[start % n :][: stop - start]
+        return readable(block[:, columns])
+
+    return Table(read, (size * n, p), stack.dtype)
 
 
 class ModelBatch(Fitted):
@@ -76,71 +95,72 @@ class ModelBatch(Fitted):
         that name their members: group labels after `fit_groups`, and otherwise positions in the batch.
         """
         k, p = self._components.shape[1:]
-        rows, shape, owners = self._assign(X, labels, p, self._names, "features")
-        dtype = self._work_dtype(rows.dtype)
-        require_memory(len(rows) * k * dtype.itemsize, f"scoring {len(rows):,} rows", "pass fewer")
-        out = np.empty((len(rows), k), dtype)
+        table, shape, owners = self._assign(X, labels, p, self._names, "features")
+        n, dtype = table.shape[0], self._work_dtype(table.dtype)
+        require_memory(n * k * dtype.itemsize, f"scoring {n:,} rows", "pass fewer")
+        out = np.empty((n, k), dtype)
         if len(shape) == 2 and shape[1] * k * p >= _OWN_CALL_PRODUCTS and self.valid.all():
             try:
-                for model, block, scores in zip(self, rows.reshape(*shape, p), out.reshape(*shape, k), strict=True):
+                for model, block, scores in zip(self, np.asarray(X), out.reshape(*shape, k), strict=True):
                     scores[:] = model.transform(block, whiten)
                 return out.reshape(*shape, k)
             except ValueError:
                 pass  # the kernel below names the faulty cell by its place in X
-        arrays = (
-            np.ascontiguousarray(self._summary),
-            np.ascontiguousarray(self._components),
-            self._whitener if whiten else None,
+        summaries, components = (
+            np.ascontiguousarray(array).reshape(len(self), array.shape[1] * p)
+            for array in (self._summary, self._components)
         )
+        whiteners = self._whitener if whiten else None
 
         def of_rows(part: slice) -> None:
-            if (fault := members.project_members(rows[part], owners(part), *arrays, out[part])) >= 0:
-                row = rows[part][fault]
-                where = *np.unravel_index(part.start + fault, shape), np.argmin(np.isfinite(row))
-                cause = "a score that overflows" if np.isfinite(row).all() else "NaN or infinity"
+            rows = table.read(part)
+            if (fault := members.project_members(rows, owners(part), summaries, components, whiteners, out[part])) >= 0:
+                where = *np.unravel_index(part.start + fault, shape), np.argmin(np.isfinite(rows[fault]))
+                cause = "a score that overflows" if np.isfinite(rows[fault]).all() else "NaN or infinity"
                 raise ValueError(f"X has {cause} at {describe_cell(where)}")
 
-        if len(rows):
-            threads.run(of_rows, threads.split(len(rows), 3 + p * (k + 2) / 2, longest=2**18))
+        if n:
+            threads.run(of_rows, threads.split(n, 3 + p * (k + 2) / 2, longest=max(1, 2**19 // (p + 1))))
         return out.reshape(*shape, k)
 
     def inverse_transform(self, Y: Any, labels: Any = None, *, whiten: bool = False) -> Array:
         """Return the points that have the scores Y, which are laid out as `transform` returns them."""
         k, p = self._components.shape[1:]
-        rows, shape, owners = self._assign(Y, labels, k, None, "components")
-        require_memory(len(rows) * p * 8.0, f"restoring {len(rows):,} rows", "pass fewer")
-        out = np.empty((len(rows), p), self._work_dtype(rows.dtype))
-        for part in threads.split(len(rows), 0, longest=max(1, 2**18 // (k * p))):
-            own = owners(part)
-            if (faulty := ~np.isfinite(rows[part]) & ~np.isnan(self._counts[own, None])).any():
+        table, shape, owners = self._assign(Y, labels, k, None, "components")
+        n = table.shape[0]
+        require_memory(n * p * 8.0, f"restoring {n:,} rows", "pass fewer")
+        out = np.empty((n, p), self._work_dtype(table.dtype))
+        for part in threads.split(n, 0, longest=max(1, 2**18 // (k * p))):
+            rows, own = table.read(part), owners(part)
+            if (faulty := ~np.isfinite(rows) & ~np.isnan(self._counts[own, None])).any():
                 row, column = np.argwhere(faulty)[0]
                 raise ValueError(
                     f"Y has NaN or infinity at {describe_cell((*np.unravel_index(part.start + row, shape), column))}"
                 )
-            scores = rows[part] * np.sqrt(self._variances[own]) if whiten else rows[part]
+            scores = rows * np.sqrt(self._variances[own]) if whiten else rows
             out[part] = (
                 np.einsum("ik,ikp->ip", scores, self._components[own]) * self._summary[own, SCALE]
                 + self._summary[own, HIGH]
             )
         return out.reshape(*shape, p)
 
-    def _assign(self, X: Any, labels: Any, width: int, names: Names, unit: str) -> tuple[Array, tuple[int, ...], Any]:
-        """Return X as rows, its shape without the columns, and a function from a range of rows to their members."""
+    def _assign(self, X: Any, labels: Any, width: int, names: Names, unit: str) -> tuple[Table, tuple[int, ...], Any]:
+        """Return the rows of X, its shape without the columns, and a function from some rows to their members."""
         if labels is None and np.ndim(X) == 3:
-            stack = readable(real_array(X, "the stack"))
-            shape, rows, found = stack.shape[:2], stack.reshape(-1, stack.shape[2]), None
+            stack = real_array(X, "the stack")
+            table, shape = stacked_rows(stack), stack.shape[:2]
         else:
             table = as_table(X)
-            shape, rows, found = table.shape[:1], table.whole(), table.names
-        check_same_columns(rows.shape[1], found, width, names, unit)
+            shape = table.shape[:1]
+        check_same_columns(table.shape[1], table.names, width, names, unit)
         if labels is not None:
-            return rows, shape, self._positions(label_array(labels, len(rows))).__getitem__
+            return table, shape, self._positions(label_array(labels, shape[0])).__getitem__
         if shape[0] != len(self) or (self._labels is not None and len(shape) == 1):
             raise ValueError(
                 f"pass a stack with one entry for each of the {len(self)} members, or rows with their labels"
             )
         each = shape[1] if len(shape) == 2 else 1
-        return rows, shape, lambda part: np.arange(part.start, part.stop) // each
+        return table, shape, lambda part: np.arange(part.start, part.stop) // each
 
     def _positions(self, labels: Array) -> Array:
         known = np.arange(len(self)) if self._labels is None else self._labels

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks, threads
-from .batch import Batch, fit_members
 from .batch_model import ModelBatch
 from .checks import Array
 from .inputs import as_table
-from .kernels import rolling
-from .kernels.members import WIDEST_IN_LANES
+from .kernels import records, rolling
+from .kernels.covariance import NARROW
+from .kernels.lanes import WIDEST_IN_LANES
+from .members import Batch, fit_members, repeated_rows
 from .table import Table, of_array
 
 _RECORD_BYTES = 2**23  # of a part's moments, between the kernel that forms them and the one that solves them
@@ -68,7 +71,7 @@ def fit_rolling(
     if halflife is not None and not 0 < halflife < np.inf:
         raise ValueError(f"halflife must be positive and finite, not {halflife}")
     step, grows, decay = min(step, n), expanding or halflife is not None, 0.5 ** (1 / halflife) if halflife else 1.0
-    size, length = (n - window) // step + 1, rolling.record_size(p)
+    size, length = (n - window) // step + 1, records.record_length.py_func(p)
 
     def rows_of(member: int) -> range:
         return range(0 if grows else member * step, member * step + window)
@@ -78,50 +81,57 @@ def fit_rolling(
 
     if window <= p and not grows:  # so few rows are cheap to read again, and a covariance would lose their small axes
         rows = np.lib.stride_tricks.sliding_window_view(np.arange(n), window)[::step]
-        return _with_steady_signs(fit_members(batch, np.arange(size + 1) * window, rows, name), batch)
-    batch.allocate(size, window + (size - 1) * step * grows)
+        return _with_steady_signs(fit_members(batch, np.arange(size + 1) * window, rows, name))
+    most_rows = window + (size - 1) * step * grows
+    if weights is not None:
+        starts = np.arange(1 if grows else size) * step
+        most_rows = repeated_rows(weights, None, starts, starts + most_rows, p)
+    batch.allocate(size, most_rows)
     fading = decay, 1e-28 if batch.components.itemsize == 4 else 1e-250  # with the variance that may then count as 0
-    checks.require_memory(
-        8.0 * length * 10 * threads.get_num_threads(), f"rolling fits of {p:,} columns", "call fit on each window"
-    )
+    if p > WIDEST_IN_LANES:
+        checks.require_memory(
+            8.0 * length * 10 * threads.get_num_threads(), f"rolling fits of {p:,} columns", "call fit on each window"
+        )
     cost = 100 + min(p**3, 20 * p**2 + p**3 / 16) + 2 * min(step, window) * p * (p + 10) / 2
     parts = threads.split(size, cost, longest=max(1, _RECORD_BYTES // (8 * length)))
     runs = _runs_at([window + part.start * step for part in parts], x, weights, fading) if grows else None
-    solve = rolling.solve_in_lanes if p <= WIDEST_IN_LANES else rolling.solve_one_by_one
+    solve = records.solve_in_lanes if p <= WIDEST_IN_LANES else records.solve_one_by_one
 
-    def of_windows(job: tuple[slice, Array | None]) -> None:
+    def of_windows(job: tuple[slice, Array | None]) -> int:
         part, run = job
-        count, first = part.stop - part.start, part.start * step
-        records = np.empty((count, length))
+        moments, first = np.empty((part.stop - part.start, length)), part.start * step
         if run is None:
-            rolling.fixed_windows(x, weights, window, first, step, count, records)
+            rolling.fixed_windows(x, (0,) * p * (p <= NARROW), weights, window, first, step, moments)
         else:
-            rolling.growing_windows(x, weights, *fading, run, first + window, first + window, step, count, records)
-        solve(records, count, p, *batch.arguments(part))
+            rolling.growing_windows(x, weights, *fading, run, first + window, first + window, step, moments)
+        return solve(moments, p, True, *batch.arguments(part))
 
     def table_of(member: int) -> tuple[Table, Any]:
         rows = slice(rows_of(member).start, rows_of(member).stop)
         own = None if weights is None else weights[rows]
         if decay < 1:
-            factors = decay ** np.arange(rows.stop)[::-1]
+            last = rows.stop - 1 - (0 if own is None else np.argmax(own[::-1] > 0))  # ages start at a row that counts
+            factors = decay ** np.maximum(last - np.arange(rows.stop), 0)
             own = factors * (1.0 if own is None else own)
             own *= own.sum() / (own @ factors or 1.0)
         return of_array(x[rows]).replace(weights=own), rows_of(member)
 
     for first in range(0, len(parts), 64):  # in waves, so that few runs are held at once
-        threads.run(of_windows, [(part, next(runs) if runs else None) for part in parts[first : first + 64]])
-    return _with_steady_signs(batch.finish(name, table_of), batch)
+        jobs = [(part, next(runs) if runs else None) for part in parts[first : first + 64]]
+        batch.fitted += threads.run(of_windows, jobs, operator.add)
+    return _with_steady_signs(batch.finish(name, table_of))
 
 
-def _with_steady_signs(models: ModelBatch, batch: Batch) -> ModelBatch:
-    rolling.follow_signs(models._components, batch.statuses, len(models), models.n_components, models.n_features)
+def _with_steady_signs(models: ModelBatch) -> ModelBatch:
+    rolling.follow_signs(models._components, models._counts, *models._components.shape)
     return models
 
 
-def _runs_at(ends: list[int], x: Array, weights: Array | None, fading: tuple[float, float]) -> Any:
+def _runs_at(ends: list[int], x: Array, weights: Array | None, fading: tuple[float, float]) -> Iterator[Array]:
     """Yield the state of a growing window as it reaches each end, so that the parts from there can run side by side."""
     p = x.shape[1]
-    run, record = np.zeros(rolling.record_size(p) + p * p), np.empty(rolling.record_size(p))
+    record = np.empty((1, records.record_length.py_func(p)))
+    run = np.zeros(record.size + p * p)
     for position, end in zip([0, *ends], ends, strict=False):
-        rolling.growing_windows(x, weights, *fading, run, position, end, 1, 1, record)
+        rolling.growing_windows(x, weights, *fading, run, position, end, 1, record)
         yield run.copy()

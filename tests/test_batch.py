@@ -172,3 +172,62 @@ def test_huge_integers_in_one_member_change_no_other(rng):
     after = jitpca.fit_batch(stack)
     assert np.array_equal(before.components[:-1], after.components[:-1])
     np.testing.assert_allclose(before.variances[-1], after.variances[-1])
+
+
+@pytest.mark.parametrize("p", [4, 20])
+@pytest.mark.parametrize("weights", [[3, 2, 40], [1, 1, 2], [1, 0, 1], [0.5, 0.5, 0.75]], ids=str)
+def test_weights_count_as_rows_for_the_number_of_components(rng, p, weights):
+    X, both = rng.standard_normal((6, p)), np.tile(weights, 2)
+    for k in [None, p] if sum(weights) > p else [None]:
+        models = [jitpca.fit(half, k, weights=weights) for half in (X[:3], X[3:])]
+        for batch in (
+            jitpca.fit_batch(X.reshape(2, 3, p), k, weights=weights),
+            jitpca.fit_groups(X, [0, 0, 0, 1, 1, 1], k, weights=both),
+            jitpca.fit_neighbors(X, [[0, 1, 2], [3, 6, 4, 5]], k, weights=both),
+            jitpca.fit_neighbors(X, np.arange(6, dtype="u8").reshape(2, 3), k, weights=both),
+            jitpca.fit_rolling(X, 3, k, step=3, weights=both),
+        ):
+            np.testing.assert_allclose(batch.variances, [model.variances for model in models], atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (1000, 4)], ids=str)
+def test_contract_with_few_groups(shape):
+    cases = [hard_case(name, *shape) for name in HARD_INPUTS]
+    for dtype in {X.dtype for X, _ in cases}:
+        tables, truths = zip(*(case for case in cases if case[0].dtype == dtype), strict=True)
+        interleaved = np.stack(tables, axis=1).reshape(-1, shape[1])
+        batch = jitpca.fit_groups(interleaved, np.arange(len(interleaved)) % len(tables))
+        for truth, model in zip(truths, batch, strict=True):
+            assert_contract(model, truth)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_few_groups_in_several_parts(rng, weighted):
+    labels = rng.choice([-3, 0, 1, 5], 300_000)
+    X = rng.standard_normal((len(labels), 3)) * [3, 2, 1] + labels[:, None]
+    weights = rng.integers(0, 3, len(X)) * (labels != 1) if weighted else None
+    X[labels == 1, 2] = np.nan
+    models = [jitpca.fit(X[mask], weights=weights[mask] if weighted else None) for mask in labels == [[-3], [0], [5]]]
+    for table in X, pd.DataFrame(dict(enumerate(X.T)), copy=False):
+        batch = jitpca.fit_groups(table, labels, weights=weights, invalid="mark")
+        assert (batch.labels.tolist(), batch.valid.tolist()) == ([-3, 0, 1, 5], [True, True, False, True])
+        assert_same(batch[batch.valid], models)
+    with pytest.raises(ValueError, match="group 1: too few rows" if weighted else "group 1: .*NaN"):
+        jitpca.fit_groups(X, labels, weights=weights)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 50), (3, 700_000)], ids=str)
+def test_transform_does_not_copy_a_strided_stack_whole(rng, shape):
+    size, n = shape
+    stack = np.lib.stride_tricks.sliding_window_view(rng.standard_normal((size + n - 1, 8)), n, axis=0).swapaxes(1, 2)
+    batch = jitpca.fit_batch(stack[:, :20], 1)
+    expected = batch[::2].transform(np.array(stack[::2, -5:]))
+    tracemalloc.start()
+    scores = batch.transform(stack)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < stack.nbytes / 2
+    np.testing.assert_allclose(scores[::2, -5:], expected, atol=1e-12)
+    np.testing.assert_allclose(
+        batch.inverse_transform(scores[:, 1:])[-1, -1], batch[-1].inverse_transform(scores[-1])[-1]
+    )

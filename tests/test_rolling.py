@@ -123,3 +123,17 @@ def test_a_long_gap_changes_nothing_and_ages_what_came_before(rng):
 def test_windows_of_fewer_rows_than_columns_meet_the_full_contract(shape):
     X, truth = hard_case("collinear in mixed units", *shape)
     assert_contract(jitpca.fit_rolling(np.r_[X, X], len(X))[0], truth)
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (3, 12), (9, 16), (9, 30)], ids=str)
+def test_growing_and_gappy_windows_of_fewer_rows_than_columns(shape):
+    n, p = shape
+    for seed in range(12):
+        X, truth = hard_case("collinear in mixed units", n, p, seed)
+        gappy = np.r_[X, np.full((p, p), np.nan)]
+        for batch in (
+            jitpca.fit_rolling(X, 2, expanding=True),
+            jitpca.fit_rolling(gappy, n, halflife=1e15, missing="drop"),
+            jitpca.fit_rolling(gappy, n + p, missing="drop"),
+        ):
+            assert_fresh(batch, -1, X, truth)

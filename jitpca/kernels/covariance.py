@@ -24,7 +24,20 @@ from .memory import (
     reinterpret,
     release,
 )
-from .simd import any_lane, difference, fma, lane_sum, lanes, larger, magnitude, select, splat, sqrt, zeros
+from .simd import (
+    any_lane,
+    difference,
+    fma,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    larger,
+    magnitude,
+    select,
+    splat,
+    sqrt,
+    zeros,
+)
 from .tile import lines_of, multiply, row_length
 
 SUMS = 3  # of the shifted values
@@ -93,7 +106,7 @@ def _accumulate(x: Matrix, weights: Span | None, work: Span, columns: Matrix, sc
 
 @jit
 def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: Matrix, scatter: Matrix) -> float:
-    """Go on as `_accumulate` does, for a few columns and whole vectors of rows, with a row in each lane."""
+    """Go on as `_accumulate` does, for a few columns and at least a vector of rows, with a row in each lane."""
     p, zero = len(narrow), zeros(1)
     width, count = lanes(zero), 0.0
     raw, high, low, z = (
@@ -108,11 +121,13 @@ def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: 
         total, sums, sizes, products = zero, local(NARROW, zero), local(NARROW, zero), local(16, zero)
         i = first
         while i < min(first + 2048, x.rows):
-            load_columns(x, i, narrow, raw)
-            weight = zero + 1.0
+            start, weight = i, zero + 1.0
+            if i + width > x.rows:  # the last vector overlaps the one before
+                start = x.rows - width
+                weight = select(lane_numbers(zero) >= i - start, weight, 0.0)
+            load_columns(x, start, narrow, raw)
             if weights is not None:
-                weight = load(weights, i)
-                weight = select(weight >= 0.0, weight, np.nan)
+                weight *= select(load(weights, start) >= 0.0, load(weights, start), np.nan)
             total += weight
             for j in range(p):
                 z[j] = select(weight == 0.0, 0.0, difference(raw[j], high[j]) - low[j])
@@ -128,7 +143,8 @@ def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: 
             columns[SUMS, j] += lane_sum(sums[j])
             columns[SIZES, j] += lane_sum(sizes[j])
             for other in range(p):
-                scatter[other, j] += lane_sum(products[other * p + j])
+                if other <= j:
+                    scatter[other, j] += lane_sum(products[other * p + j])
     return count
 
 

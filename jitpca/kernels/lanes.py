@@ -1,33 +1,72 @@
-"""The steps of a fit with a different set of rows in each lane. No lane affects another."""
+"""The steps of a fit with a different member of a batch in each lane. No lane affects another.
+
+Batch kernels end in the same arguments, which they pass on as one *batch*: the fewest rows that a member needs, the
+mode and given values of `standardise`, and the summaries, components and counts, each with a row for a member. They
+return how many members they fitted. A member's count is its total weight once it is fitted, and else says why not.
+"""
 
 from __future__ import annotations
 
+import numpy as np
+
 from .accuracy import (
     ERROR,
+    FEATURE_VARIANCES,
+    GIVEN_CENTER,
+    LEAST_COUNT,
+    RANK,
     ROUNDING,
     SINGLE_FLOOR,
+    SPECTRUM,
     SPREAD,
+    SUMMARY_ROWS,
     VALUE,
     apply_refinement,
+    drop_noise,
     is_single,
     judge,
     measure,
     standardise,
 )
-from .centering import HIGH, LOW, SCALE, exact_sum
+from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, exact_sum
 from .covariance import RAW_SQUARES, SIZES, SQUARES
 from .jacobi import jacobi_lanes
-from .jit import jit
-from .memory import Matrix, Span, allocate, matrix, release
-from .results import (
-    settle,
-)
-from .simd import Number, any_lane, fma, larger, magnitude, select, splat, sqrt
+from .jit import inline, jit
+from .memory import Matrix, Span, allocate, matrix, reinterpret, release
+from .results import lane_of, settle
+from .simd import Number, any_lane, convert, fma, larger, magnitude, not_finite, select, splat, sqrt
 from .small import MAX_PASSES
+
+# A deferred member needs a more general kernel, or else Python. A faulty one has too few rows, NaN or infinity.
+DEFERRED, FAULTY, BAD_INDEX = 0.0, np.nan, -1.0
+WIDEST_IN_LANES = 16
+
+
+@inline
+def member_of(summaries: Matrix, components: Matrix, member: int, k: int, p: int) -> tuple[Matrix, Matrix]:
+    return (
+        matrix(summaries.data + member * summaries.row_step, SUMMARY_ROWS, p, p, 1),
+        matrix(components.data + member * components.row_step, k, p, p, 1),
+    )
+
+
+@inline
+def set_lane(numbers: Span, lane: int, value: float) -> None:
+    reinterpret(numbers, 0.0)[lane] = value
+
+
+@inline
+def rank_bound(rows: Number, mode: int) -> Number:
+    return rows if mode & GIVEN_CENTER else rows - 1.0
+
+
+@inline
+def is_enough(count: Number, rows: Number, fewest: int) -> Number:
+    return (count > LEAST_COUNT) & (larger(count, rows) >= fewest + 0.0)
 
 
 @jit
-def _center(z: Matrix, weights: Span, columns: Matrix) -> Number:
+def _center(z: Matrix, weights: Span, weighted: bool, columns: Matrix) -> Number:
     """Centre and weigh the rows in place, turn the weights into their roots, and return their total."""
     count = zero = splat(0.0, weights[0])
     heaviest = zero
@@ -46,7 +85,7 @@ def _center(z: Matrix, weights: Span, columns: Matrix) -> Number:
             size += magnitude(shifted)
         columns[HIGH, j], columns[LOW, j], columns[SIZES, j] = high, total / count, size
     for i in range(z.rows):
-        root = weights[i] = sqrt(weights[i])
+        root = weights[i] = sqrt(weights[i]) if weighted else weights[i]
         for j in range(z.columns):
             z[i, j] = (z[i, j] - columns[LOW, j]) * root
     for j in range(z.columns):
@@ -99,32 +138,99 @@ def _refine(z: Matrix, doubts: Number, count: Number, c: Matrix, ledger: Matrix,
 
 
 @jit
-def solve_moments(
-    space: tuple, count: Number, rank: Number, mode: int, given: Matrix, k: int, components: Span
-) -> tuple[Number, Number]:
-    """Diagonalise the moments in a workspace, and return each lane's number of faults and of doubts."""
-    c, axes, columns, ledger, spare = space
-    p, single = c.rows, is_single(components)
-    faults = select(standardise(count, columns, c, mode, given) < 0.0, 1.0, 0.0)
-    faults += jacobi_lanes(c, ledger.data + VALUE * p, axes)
-    measure(axes, columns.data + RAW_SQUARES * p, spare, SINGLE_FLOOR * single, ledger)
-    for i in range(p):
-        ledger[ERROR, i] = ROUNDING * ledger[SPREAD, i]
-    return faults, select(faults > 0.0, 0.0, judge(ledger, k, rank, single))
+def count_doubts(space: tuple, error: float, rank: Number, k: int, single: bool) -> Number:
+    """Return how many eigenvalues of a covariance are in doubt, if its solver adds `error` to that of rounding."""
+    _, axes, columns, ledger, spare = space
+    measure(axes, columns.data + RAW_SQUARES * columns.row_step, spare, SINGLE_FLOOR * single, ledger)
+    for i in range(axes.rows):
+        ledger[ERROR, i] = ROUNDING * ledger[SPREAD, i] + select(ledger[SPREAD, i] > 0.0, error, 0.0)
+    return judge(ledger, k, rank, single)
 
 
 @jit
-def solve_rows(
-    space: tuple, z: Matrix, weights: Span, rank: Number, mode: int, given: Matrix, k: int, components: Span
-) -> tuple[Number, Number]:
-    """Fit rows, destroying them and their weights. Return each lane's total weight and number of faults."""
+def _diagonalise(space: tuple, count: Number, rank: Number, batch: tuple) -> tuple[Number, Number]:
+    """Solve the moments in a workspace, and return each lane's number of faults and of doubts."""
+    c, axes, columns, ledger, _ = space
+    _, mode, given, _, components, _ = batch
+    faults = select(standardise(count, columns, c, mode, given) < 0.0, 1.0, 0.0)
+    faults += jacobi_lanes(c, ledger.data + VALUE * c.rows, axes)
+    doubts = count_doubts(space, 0.0, rank, components.columns // c.rows, is_single(components.data))
+    return faults, select(faults > 0.0, 0.0, doubts)
+
+
+@jit
+def _write(space: tuple, count: Number, rows: Number, faults: Number, members: Span, used: int, batch: tuple) -> int:
+    """Write the models and counts of the used lanes, and return how many have no faults."""
+    _, axes, columns, ledger, spare = space
+    fewest, mode, _, summaries, components, counts = batch
+    p = axes.rows
+    k, sound = components.columns // p, is_enough(count, rows, fewest)
+    faults += settle(ledger, axes, rank_bound(rows, mode), k, components.data)
+    outcome = select(faults > 0.0, DEFERRED, count)
+    for j in range(p):
+        outcome = select((faults > 0.0) & (not_finite(columns[HIGH, j]) | not_finite(columns[LOW, j])), FAULTY, outcome)
+    ledger[ERROR, 0], fitted = select(sound, outcome, FAULTY), 0
+    descending = matrix(spare, 2, p, p, 1)  # the values, and the axes that they belong to
+    for place in range(p):
+        value = owner = splat(0.0, count)
+        for i in range(p):
+            is_here = ledger[RANK, i] == place + 0.0
+            value, owner = select(is_here, ledger[VALUE, i], value), select(is_here, i + 0.0, owner)
+        descending[0, place], descending[1, place] = value, owner
+    for lane in range(used):
+        member, own = members[lane], lane_of(columns, lane)
+        summary, own_components = member_of(summaries, components, member, k, p)
+        counts[member] = own_count = lane_of(ledger, lane)[ERROR, 0]
+        fitted += own_count > 0.0
+        for row in range(CENTRE_ROWS):
+            copy_row(own, row, summary, row)
+        copy_row(own, SQUARES, summary, FEATURE_VARIANCES)
+        copy_row(lane_of(descending, lane), 0, summary, SPECTRUM)
+        for place in range(k):
+            copy_row(lane_of(axes, lane), int(lane_of(descending, lane)[1, place]), own_components, place)
+    return fitted
+
+
+@inline
+def copy_row(source: Matrix, i: int, target: Matrix, place: int) -> None:
+    for j in range(4):  # a constant range, which unrolls: a loop this short costs more than its body
+        if j < source.columns:
+            target[place, j] = convert(source[i, j], target.data)
+    for j in range(4, source.columns):
+        target[place, j] = convert(source[i, j], target.data)
+
+
+@jit
+def fit_moments(
+    space: tuple, count: Number, rows: Number, one_pass: bool, members: Span, used: int, batch: tuple
+) -> int:
+    """Fit the moments in a workspace, and defer the lanes in doubt.
+
+    With `one_pass`, doubts count only where there are too few rows for full rank: no bound holds there without them.
+    """
+    rank = rank_bound(rows, batch[1])
+    faults, doubts = _diagonalise(space, count, rank, batch)
+    if one_pass:
+        doubts = select(rank < space[0].rows + 0.0, doubts, 0.0)
+        drop_noise(space[3])
+    return _write(space, count, rows, faults + doubts, members, used, batch)
+
+
+@jit
+def fit_blocks(
+    space: tuple, z: Matrix, weights: Span, weighted: bool, rows: Number, members: Span, used: int, batch: tuple
+) -> int:
+    """Fit the first `rows` of each lane, and resolve any doubts. This destroys z and the weights."""
     c, axes, columns, ledger, spare = space
-    p, single = z.columns, is_single(components)
-    count = _center(z, weights, columns)
+    _, mode, _, _, components, _ = batch
+    p, single, rank = z.columns, is_single(components.data), rank_bound(rows, mode)
+    for i in range(z.rows):
+        weights[i] = select(rows > i + 0.0, weights[i] if weighted else splat(1.0, rows), 0.0)
+    count = _center(z, weights, weighted, columns)
     _scatter(z, c)
     for j in range(p):
         columns[SQUARES, j] = columns[RAW_SQUARES, j] = c[j, j]
-    faults, doubts = solve_moments(space, count, rank, mode, given, k, components)
+    faults, doubts = _diagonalise(space, count, rank, batch)
     for passes in range(MAX_PASSES):
         if not any_lane(doubts > 0.0):
             break
@@ -134,5 +240,5 @@ def solve_rows(
                     z[i, j] = fma(weights[i], columns[SIZES, j], z[i, j] / columns[SCALE, j])
         faults += _refine(z, doubts, count, c, ledger, axes)
         measure(axes, columns.data + SQUARES * p, spare, SINGLE_FLOOR * single, ledger)
-        doubts = select(faults > 0.0, 0.0, judge(ledger, k, rank, single))
-    return count, faults + doubts + settle(ledger, axes, rank, k, components)
+        doubts = select(faults > 0.0, 0.0, judge(ledger, components.columns // p, rank, single))
+    return _write(space, count, rows, faults + doubts, members, used, batch)

@@ -1,83 +1,63 @@
 """Fits of many small sets of rows. Member i is x[rows[starts[i] : starts[i + 1]]], or that range of x itself.
 
-A row number equal to len(x) stands for no row. Which kernel takes a member depends on its own size alone.
+A row number equal to len(x) stands for no row. Which kernel takes a member depends on its own size alone. The last
+arguments of each are a batch, as `lanes` describes.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from .access import location, prefetch
-from .accuracy import (
-    GIVEN_CENTER,
-)
 from .centering import HIGH, LOW, SCALE
-from .covariance import moments
-from .jit import inline, kernel
-from .lanes import solve_moments, solve_rows
-from .memory import Matrix, Span, allocate, clear, holds_integers, if_given, item_size, matrix, part, release
+from .covariance import _accumulate_narrow, moments
+from .jit import inline, jit, kernel
+from .lanes import BAD_INDEX, DEFERRED, FAULTY, copy_row, fit_blocks, fit_moments, is_enough, member_of, set_lane
+from .memory import Matrix, Span, allocate, holds_integers, if_given, item_size, local, matrix, part, release
 from .projection import dot
-from .results import (
-    BAD_INDEX,
-    COUNT,
-    DEFERRED,
-    FAULTS,
-    FITTED,
-    LANE_REGISTERS,
-    RANK_BOUND,
-    TOO_FEW_ROWS,
-    lane_of,
-    member_of,
-    new_workspace,
-    read_into,
-    settle,
-    write_lanes,
-)
+from .records import NARROW_RECORD, load_lane, open_record, recentre
+from .results import LANE_REGISTERS, lane_of, new_workspace
 from .simd import convert, difference, lanes, not_finite, zeros
 from .small import fit_rows
 from .tile import row_length
 
-WIDEST_IN_LANES = 16
 LONGEST_SHORT = 64
 MOST_CELLS = 2**20  # a larger member is worth threads of its own
 _LOOK_AHEAD = 48  # rows
 
 
 @inline
-def _gather(
-    x: Matrix,
-    rows: Span | None,
-    start: int,
-    stop: int,
-    end: int,
-    weights: Span | None,
-    out: Matrix,
-    out_weights: Matrix,
-) -> int:
-    """Copy a member's rows that count, and return how many they are, or -1 for a row number out of range."""
-    taken = 0
+def _gather_columns(x: Matrix, p: int, member: tuple, rows: Span | None, weights: Span | None, out: tuple) -> int:
+    (start, stop, last), (cells, out_weights), taken = member, out, 0
     for position in range(start, stop):
-        row = position
+        row, coming = position, position + 4 * _LOOK_AHEAD
         if rows is not None:
-            coming = x.data + rows[min(position + _LOOK_AHEAD, end - 1)] * x.row_step
-            prefetch(location(coming))
-            prefetch(location(coming + (x.columns - 1) * x.column_step))
-            row = rows[position]
-            if row < 0 or row > x.rows:
-                return -1
-            if row == x.rows:
+            row, coming = rows[position], rows[min(position + _LOOK_AHEAD, last)]
+            prefetch(location(x.data + (coming * x.row_step + (p - 1) * x.column_step)))
+            prefetch(location(rows + (position + 8 * _LOOK_AHEAD)))
+            if np.uint64(row) >= np.uint64(x.rows):
+                if row != x.rows:
+                    return -1
                 continue
-        weight = 1.0
+        prefetch(location(x.data + coming * x.row_step))
         if weights is not None:
-            weight = weights[row]
-            if weight == 0.0:
+            out_weights[taken, 0] = weights[row]
+            if weights[row] == 0.0:
                 continue
-        out_weights[taken, 0] = weight
-        for j in range(4):  # a constant range, which unrolls: a loop this short costs more than its body
-            if j < x.columns:
-                out[taken, j] = convert(x[row, j], out.data)
-        for j in range(4, x.columns):
-            out[taken, j] = convert(x[row, j], out.data)
+        copy_row(part(x, 0, x.rows, 0, p), row, cells, taken)
         taken += 1
     return taken
+
+
+@jit
+def _gather(
+    x: Matrix, rows: Span | None, starts: Span, member: int, size: int, weights: Span | None, out: tuple
+) -> int:
+    """Copy a member's rows that count, and their weights. Return how many they are, or -1 for a wild row number."""
+    span = starts[member], starts[member + 1], starts[size] - 1
+    if x.columns == 3:  # points in space are worth a loop of their own
+        return _gather_columns(x, 3, span, rows, weights, out)
+    return _gather_columns(x, x.columns, span, rows, weights, out)
 
 
 @inline
@@ -106,12 +86,9 @@ def _block_of(
     x: Matrix, rows: Span | None, starts: Span, member: int, size: int, weights: Span | None, buffers: tuple
 ) -> Matrix:
     """Return a member's rows, in place if they can be. It has -1 rows if a row number is out of range."""
-    start, stop = starts[member], starts[member + 1]
     if rows is None and weights is None:
-        return part(x, start, stop - start, 0, x.columns)
-    return part(
-        buffers[0], 0, _gather(x, rows, start, stop, starts[size], weights, buffers[0], buffers[1]), 0, x.columns
-    )
+        return part(x, starts[member], starts[member + 1] - starts[member], 0, x.columns)
+    return part(buffers[0], 0, _gather(x, rows, starts, member, size, weights, buffers), 0, x.columns)
 
 
 @kernel
@@ -119,50 +96,55 @@ def fit_short(
     x: Matrix,
     rows: Span | None,
     starts: Span,
-    size: int,
     weights: Span | None,
     fewest: int,
     mode: int,
     given: Matrix,
-    k: int,
-    summaries: Span,
-    components: Span,
+    summaries: Matrix,
+    components: Matrix,
     counts: Span,
-    statuses: Span,
-) -> None:
-    """Fit the members of up to LONGEST_SHORT rows, one in each lane. All `size` members are DEFERRED to begin with."""
-    p, zero = x.columns, zeros(LANE_REGISTERS)
-    width, space = lanes(zero), new_workspace(p, p, zero)
-    z = matrix(allocate(LONGEST_SHORT * (p + 1) + 3, zero), LONGEST_SHORT, p, p, 1)
+) -> int:
+    """Fit the members of up to LONGEST_SHORT rows, one in each lane."""
+    batch, zero = (fewest, mode, given, summaries, components, counts), zeros(LANE_REGISTERS)
+    p, size = x.columns, summaries.rows
+    space, lengths, members = new_workspace(p, p, zero), local(1, zero), allocate(lanes(zero), p)
+    z = matrix(allocate(LONGEST_SHORT * (p + 1), zero), LONGEST_SHORT, p, p, 1)
     row_weights = matrix(z.data + LONGEST_SHORT * p, LONGEST_SHORT, 1, 1, 1)
-    figures, members = matrix(row_weights.data + LONGEST_SHORT, 3, 1, 1, 1), allocate(width, size)
-    member = 0
-    while member < size:
-        used = longest = 0
-        while member < size and used < width:
-            start, stop = starts[member], starts[member + 1]
-            if stop - start <= LONGEST_SHORT:
-                own_weights = lane_of(row_weights, used)
-                taken = _gather(x, rows, start, stop, starts[size], weights, lane_of(z, used), own_weights)
-                if taken < fewest or _was_rounded(x, part(lane_of(z, used), 0, taken, 0, p)):
-                    statuses[member] = BAD_INDEX if taken < 0 else TOO_FEW_ROWS if taken < fewest else DEFERRED
-                    for i in range(stop - start):
-                        own_weights[i, 0] = 0.0
-                else:
-                    lane_of(figures, used)[RANK_BOUND, 0] = taken if mode & GIVEN_CENTER else taken - 1
-                    members[used], longest = member, max(longest, taken)
-                    used += 1
-            member += 1
-        if used:
-            block, rank = part(z, 0, longest, 0, p), figures[RANK_BOUND, 0]
-            figures[COUNT, 0], figures[FAULTS, 0] = solve_rows(
-                space, block, row_weights.data, rank, mode, given, k, components
-            )
-            clear(row_weights.data, longest)
-            write_lanes(space, figures, members, used, k, summaries, components, counts, statuses)
+    used = longest = fitted = 0
+    for member in range(size):
+        if starts[member + 1] - starts[member] <= LONGEST_SHORT:
+            own, own_weights = lane_of(z, used), lane_of(row_weights, used)
+            taken = _gather(x, rows, starts, member, size, weights, (own, own_weights))
+            if taken <= 0 or _was_rounded(x, part(own, 0, taken, 0, p)):
+                counts[member] = BAD_INDEX if taken < 0 else DEFERRED if taken else FAULTY
+            else:
+                set_lane(lengths, used, taken)
+                members[used], longest = member, max(longest, taken)
+                used += 1
+        if used == lanes(zero) or (used and member == size - 1):
+            block = part(z, 0, longest, 0, p)
+            fitted += fit_blocks(space, block, row_weights.data, weights is not None, lengths[0], members, used, batch)
+            used = longest = 0
     release(space[0].data)
     release(z.data)
     release(members)
+    return fitted
+
+
+@inline
+def _quick_moments(x: Matrix, weights: Span | None, narrow: tuple | None, columns: Matrix, c: Matrix) -> float:
+    """Sum a few columns about their first row, and return the total weight, or 0 if that will not do."""
+    if narrow is None:
+        return 0.0
+    if x.rows < 8:
+        return 0.0
+    p = len(narrow)
+    own, scatter, _ = open_record(local(NARROW_RECORD, 0.0), p)
+    for j in range(p):
+        own[HIGH, j] = convert(x[0, j], 0.0)
+    count = _accumulate_narrow(x, weights, narrow, own, scatter)
+    recentre(count, own, scatter)
+    return count if load_lane(1.0, own, scatter, columns, part(c, 0, p, 0, p)) else 0.0
 
 
 @kernel
@@ -171,51 +153,45 @@ def fit_long(
     x: Matrix,
     rows: Span | None,
     starts: Span,
-    size: int,
     weights: Span | None,
     fewest: int,
     mode: int,
     given: Matrix,
-    k: int,
-    summaries: Span,
-    components: Span,
+    summaries: Matrix,
+    components: Matrix,
     counts: Span,
-    statuses: Span,
-) -> None:
+) -> int:
     """Find the moments of each longer member by itself, and solve one in each lane. Doubtful ones stay DEFERRED."""
-    p, zero = x.columns, zeros(LANE_REGISTERS)
-    width, space = lanes(zero), new_workspace(p, p, zero)
-    c, axes, columns, ledger, _ = space
-    own_c, _, own_columns, _, _ = new_workspace(p, row_length(p, 8), 0.0)
+    batch, zero = (fewest, mode, given, summaries, components, counts), zeros(LANE_REGISTERS)
+    p, size = x.columns, summaries.rows
+    space, count, lengths, members = new_workspace(p, p, zero), local(1, zero), local(1, zero), allocate(lanes(zero), p)
+    scatter, _, columns, _, _ = new_workspace(p, row_length(p, 8), 0.0)
     buffers = _new_buffers(x, starts, size, rows is None and weights is None)
-    figures, members = matrix(allocate(3, zero), 3, 1, 1, 1), allocate(width, size)
-    member = 0
-    while member < size:
-        used = 0
-        while member < size and used < width:
-            if LONGEST_SHORT < starts[member + 1] - starts[member] <= MOST_CELLS // p:
-                block, own = _block_of(x, rows, starts, member, size, weights, buffers), lane_of(figures, used)
-                if block.rows >= fewest:
-                    own[COUNT, 0] = moments(
-                        block, if_given(weights, buffers[1].data), own_c.data, narrow, own_columns, own_c
-                    )
-                    own[RANK_BOUND, 0] = block.rows if mode & GIVEN_CENTER else block.rows - 1
-                    read_into(own_c, lane_of(c, used))
-                    read_into(own_columns, lane_of(columns, used))
-                    members[used] = member
-                    used += 1
-            member += 1
-        if used:
-            rank = figures[RANK_BOUND, 0]
-            faults, doubts = solve_moments(space, figures[COUNT, 0], rank, mode, given, k, components)
-            figures[FAULTS, 0] = faults + doubts + settle(ledger, axes, rank, k, components)
-            write_lanes(space, figures, members, used, k, summaries, components, counts, statuses)
-    release(c.data)
-    release(own_c.data)
+    own_weights, used, fitted = if_given(weights, buffers[1].data), 0, 0
+    for member in range(size):
+        if counts[member] == DEFERRED and LONGEST_SHORT < starts[member + 1] - starts[member] <= MOST_CELLS // p:
+            block = _block_of(x, rows, starts, member, size, weights, buffers)
+            if block.rows <= 0:
+                counts[member] = BAD_INDEX if block.rows else FAULTY
+            else:
+                own_c, own_columns = lane_of(space[0], used), lane_of(space[2], used)
+                total = _quick_moments(block, own_weights, narrow, own_columns, own_c)
+                if total == 0.0:
+                    total = moments(block, own_weights, scatter.data, narrow, columns, scatter)
+                    load_lane(1.0, columns, scatter, own_columns, own_c)
+                set_lane(count, used, total)
+                set_lane(lengths, used, block.rows)
+                members[used] = member
+                used += 1
+        if used == lanes(zero) or (used and member == size - 1):
+            fitted += fit_moments(space, count[0], lengths[0], False, members, used, batch)
+            used = 0
+    release(space[0].data)
+    release(scatter.data)
     release(buffers[0].data)
     release(buffers[1].data)
-    release(figures.data)
     release(members)
+    return fitted
 
 
 @kernel
@@ -223,39 +199,40 @@ def fit_one_by_one(
     x: Matrix,
     rows: Span | None,
     starts: Span,
-    size: int,
     weights: Span | None,
     fewest: int,
     mode: int,
     given: Matrix,
-    k: int,
-    summaries: Span,
-    components: Span,
+    summaries: Matrix,
+    components: Matrix,
     counts: Span,
-    statuses: Span,
-) -> None:
+) -> int:
     """Fit the members that are still DEFERRED, up to MOST_CELLS, as a small `fit` does."""
-    p, buffers = x.columns, _new_buffers(x, starts, size, rows is None and weights is None)
+    p, size, fitted = x.columns, summaries.rows, 0
+    buffers = _new_buffers(x, starts, size, rows is None and weights is None)
     for member in range(size):
-        if statuses[member] != DEFERRED or starts[member + 1] - starts[member] > MOST_CELLS // p:
+        if counts[member] != DEFERRED or starts[member + 1] - starts[member] > MOST_CELLS // p:
             continue
         block = _block_of(x, rows, starts, member, size, weights, buffers)
-        if block.rows < fewest:
-            statuses[member] = BAD_INDEX if block.rows < 0 else TOO_FEW_ROWS
+        count = float(block.rows if weights is None else 0)
+        for i in range(0 if weights is None else block.rows):
+            count += buffers[1][i, 0]
+        if not is_enough(count, block.rows, fewest):
+            counts[member] = BAD_INDEX if block.rows < 0 else FAULTY
             continue
-        summary, own_components = member_of(summaries, components, member, k, p)
+        summary, own_components = member_of(summaries, components, member, components.columns // p, p)
         counts[member] = fit_rows(
             block, if_given(weights, buffers[1].data), mode, given, None, (), summary, own_components
         )
-        if counts[member] > 0.0:
-            statuses[member] = FITTED
+        fitted += counts[member] > 0.0
     release(buffers[0].data)
     release(buffers[1].data)
+    return fitted
 
 
 @kernel
 def project_members(
-    x: Matrix, owners: Span, summaries: Span, components: Span, whiteners: Span | None, out: Matrix
+    x: Matrix, owners: Span, summaries: Matrix, components: Matrix, whiteners: Span | None, out: Matrix
 ) -> int:
     """Score each row by the member that owns it. Return the first row of a valid member that is not finite, or -1."""
     p, k, fault = x.columns, out.columns, -1
