@@ -46,7 +46,7 @@ def _is_coupled(off: Number, root: Number, other_root: Number) -> Number:
 
 
 @inline
-def _rotation(first: Number, second: Number, off: Number, coupled: Number) -> tuple[Number, Number, Number]:
+def rotation(first: Number, second: Number, off: Number, coupled: Number) -> tuple[Number, Number, Number]:
     """Return the cosine and sine that diagonalise [[first, off], [off, second]], and what moves from first to second.
 
     Where nothing is coupled, the rotation is exactly the identity.
@@ -136,9 +136,7 @@ def jacobi(a: Matrix, values: Span, axes: Matrix) -> bool:
                 i += 2
             partner, root = swap_pairs(own), sqrt(magnitude(own))
             coupled = _is_coupled(off, root, swap_pairs(root))
-            cosine, sine, moved = _rotation(
-                select(is_first, own, partner), select(is_first, partner, own), off, coupled
-            )
+            cosine, sine, moved = rotation(select(is_first, own, partner), select(is_first, partner, own), off, coupled)
             store(diagonal, j, select(paired, fma(signs, moved, partner), own))
             store(cosines, j, select(paired, cosine, 0.0))
             store(sines, j, select(paired, signs * sine, 1.0))
@@ -203,7 +201,7 @@ def jacobi_lanes(a: Matrix, values: Span, axes: Matrix) -> Number:
                 if not any_lane(coupled):
                     continue
                 unfinished = select(coupled, 1.0, unfinished)
-                cosine, sine, moved = _rotation(first, second, off, coupled)
+                cosine, sine, moved = rotation(first, second, off, coupled)
                 values[i], values[j], a[i, j] = first - moved, second + moved, select(coupled, 0.0, off)
                 for k in range(i):
                     a[k, i], a[k, j] = _rotate(a[k, i], a[k, j], cosine, sine)

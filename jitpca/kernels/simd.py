@@ -319,3 +319,21 @@ def difference(_: Emitted, x: Number, shift: Number) -> Emitted:
         return builder.fadd(builder.fsub(head, shift), tail)
 
     return shift(x, shift), emit
+
+
+@intrinsic
+def roll(_: Emitted, x: Number) -> Emitted:
+    """Move each lane down by one, and the first to the end."""
+    return _elementwise(lambda builder, v: shuffle(builder, v, v, [*range(1, x.lanes), 0]), x)
+
+
+@intrinsic
+def round_robin(_: Emitted, x: Number, y: Number) -> Emitted:
+    """Seat the lanes of two vectors for the next round of a tournament in which x[i] plays y[i], and all play all."""
+    n = x.lanes
+    orders = [0, n, *range(1, n - 1)], [*range(n + 1, 2 * n), n - 1]
+
+    def emit(context: Emitted, builder: Emitted, signature: Emitted, args: Emitted) -> Emitted:
+        return context.make_tuple(builder, signature.return_type, [shuffle(builder, *args, order) for order in orders])
+
+    return types.UniTuple(x, 2)(x, y), emit

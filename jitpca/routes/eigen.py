@@ -9,7 +9,7 @@ import numpy as np
 from .. import threads
 from ..buffers import tiled_zeros
 from ..checks import Array, ConvergenceError
-from ..kernels import basis, householder, symmetric, tridiagonal
+from ..kernels import basis, householder, one_sided, symmetric, tridiagonal
 from ..kernels.accuracy import (
     DISCARDED_TOLERANCE,
     ERROR,
@@ -26,6 +26,7 @@ from ..table import product
 _LARGEST_ONE_CALL = 160  # beyond this size, threads and finding only the wanted axes repay the Python around them
 _LARGEST_OWN_REDUCTION = 1800  # beyond this size, LAPACK's blocks and threads are faster
 _LARGEST_JACOBI_FINISH = 32  # up to this size, starting over with Jacobi is faster than refining a basis
+_LARGEST_TWO_SIDED = 48  # beyond this size, one-sided Jacobi saves enough to be worth compiling
 _SMALL_ANGLE = 3e-8  # its square is lost in rounding, so such rotations need no order and no cosine
 
 
@@ -37,6 +38,9 @@ class Pairs(NamedTuple):
 
 def jacobi_pairs(c: Array) -> Pairs:
     values, vectors = np.empty(len(c)), np.empty(c.shape)
+    if len(c) > _LARGEST_TWO_SIDED and one_sided.definite_eigenpairs(c, values, vectors):
+        vectors /= np.sqrt(values)[:, None]
+        return Pairs(values, vectors, np.zeros(len(c)))
     if symmetric.eigenpairs(c, values, vectors) != symmetric.SOLVED:
         raise ConvergenceError("the Jacobi method did not converge")
     return Pairs(values[::-1], vectors.T[::-1], np.zeros(len(c)))
