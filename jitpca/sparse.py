@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,14 @@ from .kernels import sparse as kernels
 from .kernels.centering import HIGH, LOW, SCALE, exact_sum
 from .kernels.covariance import COLUMN_ROWS, RAW_SQUARES, SQUARES, SUMS
 from .scatter import DOUBLE_NOISE, Scatter
-from .table import Table, of_array, product
+from .table import Table, of_array
 
 _DENSE_ENOUGH = 0.2  # from this share of stored cells on, dense blocks are faster
+_BLOCK_CELLS = 2**19  # of dense scores or rows that a thread holds at once
 
 
 def sparse_table(X: Any, name: str) -> Table:
+    """Return a table that works on the stored cells, or one that reads dense blocks where that is better."""
     check_real(X.dtype, name)
     check_shape(X.shape, name)
     if hasattr(X, "check_format"):  # on a matrix that shares X's arrays, since the check may rebind them
@@ -40,9 +43,13 @@ def sparse_table(X: Any, name: str) -> Table:
         return readable(matrix[rows, columns].toarray())
 
     n, p = map(int, matrix.shape)
-    if matrix.nnz == 0 or not (matrix.nnz > _DENSE_ENOUGH * n * p or exceeds_float64(matrix.data)):
-        return SparseTable(read, (n, p), matrix.dtype).replace(matrix=matrix)
-    return Table(read, (n, p), matrix.dtype)
+    if matrix.nnz > _DENSE_ENOUGH * n * p or (matrix.nnz > 0 and exceeds_float64(matrix.data)):
+        return Table(read, (n, p), matrix.dtype)
+    return SparseTable(read, (n, p), matrix.dtype).replace(matrix=matrix)
+
+
+def _for_each_entry(of_rows: Array, matrix: Any) -> Array:
+    return np.repeat(of_rows, np.diff(matrix.indptr))
 
 
 class _Shifted:
@@ -50,58 +57,63 @@ class _Shifted:
 
     def __init__(self, matrix: Any, weights: Array | None) -> None:
         n, p = matrix.shape
-        matrix, lengths = matrix.astype(FLOAT64, copy=False), np.diff(matrix.indptr)
+        matrix = matrix.astype(FLOAT64, copy=False)
         self.count = float(n if weights is None else weights.sum())
-        self.filled = np.bincount(matrix.indices, None if weights is None else np.repeat(weights, lengths), p)
-        self.origin = np.zeros(p)
-        if len(full := np.flatnonzero(self.filled > self.count / 2)):
-            self.origin[full] = (
-                of_array(matrix[:, full].toarray()).replace(weights=weights).moments(False).columns[HIGH]
-            )
-            origins = np.tile(self.origin[full], n), np.tile(full, n), np.arange(n + 1) * len(full)
+        self.origin = np.zeros(p)  # the means of the mostly filled columns, and 0 for the others
+        filled = np.bincount(matrix.indices, None if weights is None else _for_each_entry(weights, matrix), p)
+        if len(full := np.flatnonzero(filled > self.count / 2)):
+            means = of_array(matrix[:, full].toarray()).replace(weights=weights).moments(False).columns[HIGH]
+            self.origin[full] = means
+            origins = np.tile(means, n), np.tile(full, n), np.arange(n + 1) * len(full)
             matrix = matrix - scipy.sparse.csr_array(origins, (n, p))
         self.roots = np.ones(n) if weights is None else np.sqrt(weights)
         if weights is not None:
-            roots = np.repeat(self.roots, np.diff(matrix.indptr))
-            matrix = scipy.sparse.csr_array(
-                (np.where(roots == 0, 0.0, matrix.data) * roots, matrix.indices, matrix.indptr), (n, p)
-            )
+            roots = _for_each_entry(self.roots, matrix)
+            data = np.where(roots == 0, 0.0, matrix.data) * roots  # a row without weight may hold NaN
+            matrix = scipy.sparse.csr_array((data, matrix.indices, matrix.indptr), (n, p))
         self.matrix = matrix
         self._arrays = [np.require(array, None, ["C", "A"]) for array in (matrix.indptr, matrix.indices, matrix.data)]
 
-    def rows(self, rows: slice) -> tuple[Array, Array, Array]:
+    def arrays(self, first_row: int = 0) -> tuple[Array, Array, Array, Array]:
+        """Return the leading arguments of every sparse kernel."""
         starts, indices, data = self._arrays
-        return starts[rows.start :], indices, data
+        return starts[first_row:], indices, data, self.roots[first_row:]
 
     def remainder(self, centre: Array) -> Array:
         """Return what is still to be subtracted, in scaled units."""
         return ((centre[HIGH] - self.origin) + centre[LOW]) / centre[SCALE]
 
-    def projector(self, centre: Array, basis: Array) -> Any:
+    def projector(self, centre: Array, basis: Array) -> Callable[[slice], Array]:
         """Return a function that gives the padded scores of a range of rows."""
-        k = basis.shape[1]
-        scaled, offset = tiled(basis / centre[SCALE, :, None]), tiled(-product(self.remainder(centre)[None], basis))[0]
+        p, k = basis.shape
+        extended = tiled_zeros(p + 1, k)[: p + 1, :k]
+        np.divide(basis, centre[SCALE, :, None], out=extended[:p])
+        extended[p] = -np.einsum("i,ij->j", self.remainder(centre), basis)
 
         def project(rows: slice) -> Array:
             scores = tiled_zeros(rows.stop - rows.start, k)[: rows.stop - rows.start, :k]
-            kernels.project_rows(*self.rows(rows), self.roots[rows], scaled, offset, scores)
+            kernels.project_rows(*self.arrays(rows.start), extended, scores)
             return scores
 
         return project
 
-    def transposed_product(self, rows: slice, scores: Array) -> Array:
-        out = tiled_zeros(len(self.origin), scores.shape[1])
-        kernels.add_transposed_product(*self.rows(rows), scores, out)
+    def transposed_product(self, scores: Array, first_row: int = 0) -> Array:
+        """Return [matrix roots]' @ Y, for the padded scores Y of some rows. Those of several parts add up."""
+        p, k = len(self.origin), scores.shape[1]
+        out = tiled_zeros(p + 1, k)[: p + 1, :k]
+        kernels.add_transposed_product(*self.arrays(first_row), scores, out)
         return out
 
-    def centred(self, transposed: Array, totals: Array, centre: Array) -> Array:
-        """Turn `transposed_product` of some Y into Y'Z, given the sums of Y's columns times the roots."""
-        return transposed[: len(self.origin), : len(totals)].T / centre[SCALE] - np.outer(
-            totals, self.remainder(centre)
-        )
+    def centred(self, transposed: Array, centre: Array) -> Array:
+        """Turn the `transposed_product` of Y into Y'Z, with Z the centred rows."""
+        cross = np.divide(transposed[:-1].T, centre[SCALE], order="C")
+        cross -= np.outer(transposed[-1], self.remainder(centre))
+        return cross
 
 
 class SparseTable(Table):
+    """A table whose passes visit only the stored cells. `Table` says what each returns."""
+
     matrix: Any  # CSR, without duplicates
 
     @functools.cached_property
@@ -111,7 +123,7 @@ class SparseTable(Table):
 
     def replace(self, **changes: Any) -> Table:
         table = super().replace(**changes)
-        vars(table).pop("_shifted", None)
+        vars(table).pop("_shifted", None)  # it depends on the weights
         return table
 
     def pass_cost(self, products: float) -> float:
@@ -120,14 +132,10 @@ class SparseTable(Table):
     def square_cost(self) -> float:
         return 10.0 * self.matrix.nnz**2 / max(self.shape) + 10.0 * min(self.shape) ** 2
 
-    def _row_parts(self, k: int) -> list[slice]:
-        n, p = self.shape
-        return threads.split(n, self.pass_cost(2 * k) / n, shortest=4 * p, longest=max(2**19 // k, 4 * p))
-
     def moments(self, with_matrix: bool, allow_single: bool = False) -> Scatter:
         (n, p), shifted = self.shape, self._shifted
         columns = np.zeros((COLUMN_ROWS, p))
-        kernels.column_sums(*shifted.rows(slice(0, n)), shifted.roots, n, columns, np.zeros(p))
+        kernels.column_sums(*shifted.arrays(), n, columns, np.zeros(p))
         means = columns[SUMS] / (shifted.count or 1.0)
         columns[HIGH], columns[LOW] = exact_sum.py_func(shifted.origin, means)
         columns[SCALE], columns[SQUARES] = 1.0, (columns[RAW_SQUARES] - means * columns[SUMS]).clip(0)
@@ -139,62 +147,63 @@ class SparseTable(Table):
         return Scatter(shifted.count, columns, scatter, DOUBLE_NOISE * max(1.0, longest / 64))
 
     def products(self, centre: Array, axes: Array, with_block: bool = True) -> tuple[Array, Array, Array]:
-        shifted, k = self._shifted, len(axes)
+        (n, p), shifted, k = self.shape, self._shifted, len(axes)
         project = shifted.projector(centre, axes.T)
 
         def of_rows(rows: slice) -> list[Array]:
             scores = project(rows)
             block = of_array(scores.T).gram(no_centre(len(scores))) if with_block else np.zeros((k, k))
-            return [block, shifted.transposed_product(rows, scores), np.einsum("i,ij->j", shifted.roots[rows], scores)]
+            return [block, shifted.transposed_product(scores, rows.start)]
 
-        block, transposed, totals = self.run(
-            "products", of_rows, self._row_parts(k), lambda *both: list(map(operator.iadd, *both))
-        )
+        shortest = 4 * p  # rows that repay zeroing and merging a part's p rows of sums
+        parts = threads.split(n, self.pass_cost(2 * k) / n, shortest=shortest, longest=max(_BLOCK_CELLS // k, shortest))
+        block, transposed = self.run("products", of_rows, parts, lambda *both: list(map(operator.iadd, *both)))
         # No residual sums are reported: the compensated means leave none that matter.
-        return block, shifted.centred(transposed, totals, centre), np.zeros(self.shape[1])
+        return block, shifted.centred(transposed, centre), np.zeros(p)
 
     def gram(self, centre: Array, work: np.dtype = FLOAT64) -> Array:
         shifted = self._shifted
         scaled, remainder = shifted.matrix @ scipy.sparse.diags_array(1 / centre[SCALE]), shifted.remainder(centre)
+        # With S the scaled rows and r the remainder, Z = S - roots r', so ZZ' = SS' - (along + along').
         along = np.outer(scaled @ remainder - remainder @ remainder / 2 * shifted.roots, shifted.roots)
         return (scaled @ scaled.T).toarray(order="C") - (along + along.T)
 
     def combine(self, mixes: Array, centre: Array, dtype: np.dtype = FLOAT64) -> Array:
         shifted, (k, n) = self._shifted, mixes.shape
-        transposed = shifted.transposed_product(slice(0, n), tiled(mixes.T)[:n, :k])
-        return shifted.centred(transposed, np.einsum("ij,j->i", mixes, shifted.roots), centre).astype(dtype, order="C")
+        return shifted.centred(shifted.transposed_product(tiled(mixes.T)[:n, :k]), centre).astype(dtype, copy=False)
 
     def output_parts(self, products: float, width: int, item_size: int) -> list[slice]:
-        return threads.split(
-            self.shape[0], self.pass_cost(products) / self.shape[0], longest=max(1, 2**19 // int(products + width))
-        )
+        n = self.shape[0]
+        return threads.split(n, self.pass_cost(products) / n, longest=max(1, _BLOCK_CELLS // int(products + width)))
 
-    def row_map(self, method: str, arguments: tuple[Any, ...]) -> Any:
+    def row_map(self, method: str, arguments: tuple[Any, ...]) -> Callable[[slice, Array], bool]:
         if method == "center":
             return super().row_map(method, arguments)
-        centre, basis = arguments[0], arguments[1][: self.shape[1]].astype(FLOAT64)
-        project = self._shifted.projector(centre, basis)
+        centre, basis, *others = arguments
+        project, k = self._shifted.projector(centre, basis[: self.shape[1]].astype(FLOAT64)), basis.shape[1]
 
         def scores(rows: slice, out: Array) -> bool:
-            out[:] = project(rows) if arguments[2] is None else project(rows) + arguments[2][: out.shape[1]]
+            (offset,) = others
+            out[:] = project(rows) if offset is None else project(rows) + offset[:k]
             return bool(np.isfinite(out).all())
 
         def distances(rows: slice, out: Array) -> bool:
+            negated_axes, whitener = others
             squares = np.square(project(rows))
-            out[:, 0] = np.einsum("ij,j->i", squares, np.square(arguments[3][: basis.shape[1]], dtype=FLOAT64))
-            out[:, 1] = 0.0 if arguments[2] is None else self._residuals(rows, squares.sum(axis=1), arguments)
+            out[:, 0] = np.einsum("ij,j->i", squares, np.square(whitener[:k], dtype=FLOAT64))
+            out[:, 1] = 0.0 if negated_axes is None else self._residuals(rows, np.einsum("ij->i", squares), arguments)
             return bool(np.isfinite(out).all())
 
         return scores if method == "project" else distances
 
     def _residuals(self, rows: slice, explained: Array, arguments: tuple[Any, ...]) -> Array:
         """Return squared residuals as differences of squared norms, and from dense rows where those cancel."""
-        shifted, centre = self._shifted, arguments[0]
+        shifted, (centre, basis, *_) = self._shifted, arguments
         block, remainder, roots = shifted.matrix[rows], shifted.remainder(centre), shifted.roots[rows]
         norms = block.power(2) @ centre[SCALE] ** -2.0 + np.square(remainder).sum() * roots**2
         residuals = norms - 2 * roots * (block @ (remainder / centre[SCALE])) - explained
-        close = np.flatnonzero(residuals < (1e-2 if arguments[1].itemsize == 4 else 1e-5) * norms)
-        for part in threads.split(len(close), 0, longest=max(1, 2**19 // self.shape[1])):
+        close = np.flatnonzero(residuals < (1e-2 if basis.itemsize == 4 else 1e-5) * norms)
+        for part in threads.split(len(close), 0, longest=max(1, _BLOCK_CELLS // self.shape[1])):
             dense = of_array(readable(self.matrix[rows.start + close[part]].toarray()))
             residuals[close[part]] = dense.map_rows("distances", arguments, 2, FLOAT64)[:, 1] * roots[close[part]] ** 2
         return residuals
@@ -209,17 +218,17 @@ class SparseTable(Table):
 
         return of_rows
 
-    def _cells(self, chosen: Array) -> tuple[Array, Array]:
-        entries = np.flatnonzero(chosen)
-        return np.searchsorted(self.matrix.indptr, entries, "right") - 1, entries
+    def _rows_of(self, entries: Array) -> Array:
+        return np.searchsorted(self.matrix.indptr, entries, "right") - 1
 
     def rows_with_gaps(self) -> Array:
         gaps = np.zeros(self.shape[0], bool)
-        gaps[self._cells(np.isnan(self.matrix.data))[0]] = True
+        gaps[self._rows_of(np.flatnonzero(np.isnan(self.matrix.data)))] = True
         return gaps
 
     def first_fault(self, rows: slice) -> tuple[int, int, float] | None:
-        for row, entry in zip(*self._cells(~np.isfinite(self.matrix.data)), strict=True):
+        entries = np.flatnonzero(~np.isfinite(self.matrix.data))
+        for row, entry in zip(self._rows_of(entries), entries, strict=True):
             if self.weights is None or self.weights[row] > 0:
                 return int(row), int(self.matrix.indices[entry]), self.matrix.data[entry]
         return None

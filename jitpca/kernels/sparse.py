@@ -1,13 +1,16 @@
-"""Passes over the rows of a CSR matrix. `starts` holds one more entry than there are rows."""
+"""Passes over the rows of a CSR matrix X. `starts` holds one more entry than there are rows.
+
+The roots of the rows' weights serve as one more column, through which the centre is subtracted.
+"""
 
 from __future__ import annotations
 
 from .access import load, store
 from .centering import exact_sum
 from .covariance import RAW_SQUARES, SIZES, SQUARES, SUMS
-from .jit import kernel
+from .jit import inline, kernel
 from .memory import Matrix, Span
-from .simd import fma, lanes, magnitude, splat
+from .simd import fma, lanes, magnitude, zeros
 
 
 @kernel
@@ -26,31 +29,57 @@ def column_sums(
             columns[SIZES, j] += magnitude(value)
 
 
+@inline
+def _strip(start: int, columns: int, width: int) -> tuple[int, int, int]:
+    """Return the places of three vectors, which one visit to a row handles. At the row's end, the last is repeated."""
+    last = (columns - 1) & -width
+    return start, min(start + width, last), min(start + 2 * width, last)
+
+
+@inline
+def _load(x: Matrix, i: int, strip: tuple) -> tuple:
+    row = x.data + i * x.row_step
+    return load(row, strip[0]), load(row, strip[1]), load(row, strip[2])
+
+
+@inline
+def _store(x: Matrix, i: int, strip: tuple, vectors: tuple) -> None:
+    row = x.data + i * x.row_step
+    store(row, strip[0], vectors[0])
+    store(row, strip[1], vectors[1])
+    store(row, strip[2], vectors[2])
+
+
+@inline
+def _fma(factor: float, x: tuple, y: tuple) -> tuple:
+    return fma(factor, x[0], y[0]), fma(factor, x[1], y[1]), fma(factor, x[2], y[2])
+
+
 @kernel
-def project_rows(
-    starts: Span, indices: Span, data: Span, roots: Span, basis: Matrix, offset: Span, out: Matrix
-) -> None:
-    """Set the padded `out` to the matrix times the basis, plus each row's root times the offset."""
-    width = lanes(offset)
-    for i in range(out.rows):
-        for j in range(0, out.columns, 2 * width):
-            other = j + width if j + width < out.columns else j
-            left, right = load(offset, j) * roots[i], load(offset, other) * roots[i]
+def project_rows(starts: Span, indices: Span, data: Span, roots: Span, basis: Matrix, out: Matrix) -> None:
+    """Set `out` to [X roots] @ basis. Both are padded."""
+    width, zero = lanes(out.data), zeros(1)
+    for start in range(0, out.columns, 3 * width):
+        strip = _strip(start, out.columns, width)
+        offset = _load(basis, basis.rows - 1, strip)
+        for i in range(out.rows):
+            sums = _fma(roots[i], offset, (zero, zero, zero))
             for entry in range(starts[i], starts[i + 1]):
-                row, value = basis.data + indices[entry] * basis.row_step, splat(data[entry], offset)
-                left, right = fma(value, load(row, j), left), fma(value, load(row, other), right)
-            store(out.data, i * out.row_step + j, left)
-            store(out.data, i * out.row_step + other, right)
+                sums = _fma(data[entry], _load(basis, indices[entry], strip), sums)
+            _store(out, i, strip, sums)
 
 
 @kernel
-def add_transposed_product(starts: Span, indices: Span, data: Span, scores: Matrix, out: Matrix) -> None:
-    """Add the transposed matrix times the scores to `out`. Both are padded."""
-    for i in range(scores.rows):
-        own = scores.data + i * scores.row_step
-        for entry in range(starts[i], starts[i + 1]):
-            row, value = out.data + indices[entry] * out.row_step, splat(data[entry], own)
-            j = 0
-            while j < scores.columns:
-                store(row, j, fma(value, load(own, j), load(row, j)))
-                j += lanes(own)
+def add_transposed_product(starts: Span, indices: Span, data: Span, roots: Span, scores: Matrix, out: Matrix) -> None:
+    """Add [X roots]' @ scores to `out`. Both are padded."""
+    width = lanes(out.data)
+    for start in range(0, scores.columns, 3 * width):
+        strip = _strip(start, scores.columns, width)
+        totals = _load(out, out.rows - 1, strip)
+        for i in range(scores.rows):
+            own = _load(scores, i, strip)
+            totals = _fma(roots[i], own, totals)
+            for entry in range(starts[i], starts[i + 1]):
+                j = indices[entry]
+                _store(out, j, strip, _fma(data[entry], own, _load(out, j, strip)))
+        _store(out, out.rows - 1, strip, totals)
