@@ -69,17 +69,24 @@ def project_rows(starts: Span, indices: Span, data: Span, roots: Span, basis: Ma
             _store(out, i, strip, sums)
 
 
+@inline
+def _column(indices: Span, entry: int, end: int) -> int:
+    return indices[entry] if entry < end else 0
+
+
 @kernel
 def add_transposed_product(starts: Span, indices: Span, data: Span, roots: Span, scores: Matrix, out: Matrix) -> None:
     """Add [X roots]' @ scores to `out`. Both are padded."""
-    width = lanes(out.data)
+    width, first, end = lanes(out.data), starts[0], starts[scores.rows]
     for start in range(0, scores.columns, 3 * width):
         strip = _strip(start, scores.columns, width)
+        # Columns are read three entries early, or each read would wait for the address of the store before it.
+        queue = _column(indices, first, end), _column(indices, first + 1, end), _column(indices, first + 2, end)
         totals = _load(out, out.rows - 1, strip)
         for i in range(scores.rows):
             own = _load(scores, i, strip)
             totals = _fma(roots[i], own, totals)
             for entry in range(starts[i], starts[i + 1]):
-                j = indices[entry]
+                j, queue = queue[0], (queue[1], queue[2], _column(indices, entry + 3, end))
                 _store(out, j, strip, _fma(data[entry], own, _load(out, j, strip)))
         _store(out, out.rows - 1, strip, totals)
