@@ -334,6 +334,7 @@ def round_robin(_: Emitted, x: Number, y: Number) -> Emitted:
     orders = [0, n, *range(1, n - 1)], [*range(n + 1, 2 * n), n - 1]
 
     def emit(context: Emitted, builder: Emitted, signature: Emitted, args: Emitted) -> Emitted:
-        return context.make_tuple(builder, signature.return_type, [shuffle(builder, *args, order) for order in orders])
+        seated = [shuffle(builder, args[0], args[1], order) for order in orders]
+        return context.make_tuple(builder, signature.return_type, seated)
 
     return types.UniTuple(x, 2)(x, y), emit
