@@ -113,7 +113,7 @@ def _fit_unsorted(batch: Batch, groups: Groups) -> Array:
     batch.allocate(len(runs), int(min(tallies[:, WEIGHT : ROWS + 1].max(), p + 1)))
 
     def of_groups(part: slice) -> int:
-        return solve_in_lanes(runs[part], p, False, *batch.arguments(part))
+        return solve_in_lanes(batch.narrow, runs[part], p, False, *batch.arguments(part))
 
     batch.fitted = threads.run(of_groups, threads.split(len(runs), 40 + p**3, grain=16), operator.add)
     return groups.labels_of(present)

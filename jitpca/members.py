@@ -14,11 +14,12 @@ from .checks import Array, result_dtype
 from .fitting import fit_table
 from .kernels import members
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS
+from .kernels.covariance import NARROW
 from .kernels.lanes import BAD_INDEX, DEFERRED, WIDEST_IN_LANES
-from .scatter import narrow_of
 from .table import Table, of_array
 
-_WIDEST_COMPILED = 96  # beyond this, `fit` has better routes than the one that is a single call
+# Beyond these, `fit` has better routes than the one that is a single call. The second is for fewer rows than columns.
+_WIDEST_COMPILED, _WIDEST_SHORT = 200, 96
 
 
 class Batch:
@@ -44,6 +45,7 @@ class Batch:
             checks.check_weights(table.weights)
         if missing == "drop":
             table.weights = np.where(table.rows_with_gaps(), 0.0, 1.0 if table.weights is None else table.weights)
+        self.narrow = (0,) * table.shape[1] if table.shape[1] <= NARROW else None
         self.size = self.fitted = 0
 
     def allocate(self, size: int, most_rows: int) -> None:
@@ -73,6 +75,7 @@ class Batch:
         return self.models(labels)
 
     def models(self, labels: Array | None) -> ModelBatch:
+        """Return the models, once every member is fitted or marked."""
         shape = self.size, -1, self.table.shape[1]
         summaries, components = self.summaries.reshape(shape), self.components.reshape(shape)
         if self.request.share is not None:
@@ -136,7 +139,8 @@ def fit_members(
     weights, is_ragged = table.weights, rows is not None and rows.ndim == 1
     lengths = starts[1:] - starts[:-1] if is_ragged else None
     shortest, longest = (int(starts[1]),) * 2 if lengths is None else (int(lengths.min()), int(lengths.max()))
-    in_lanes = p <= WIDEST_IN_LANES and not batch.size
+    in_lanes = p <= WIDEST_IN_LANES
+    is_compiled = p <= (_WIDEST_COMPILED if shortest >= p else _WIDEST_SHORT)
     if not batch.size:
         batch.allocate(size, longest if weights is None else repeated_rows(weights, rows, starts[:-1], starts[1:], p))
     whole = None if rows is None else table.whole()
@@ -152,10 +156,10 @@ def fit_members(
             own_rows = np.require(rows[part], np.intp, ["C", "A"])
         arguments, fitted = (x, own_rows, own_starts, own_weights, *batch.arguments(part)), 0
         if in_lanes and shortest <= members.LONGEST_SHORT:
-            fitted = members.fit_short(*arguments)
+            fitted = members.fit_short(batch.narrow, *arguments)
         if in_lanes and longest > members.LONGEST_SHORT and fitted < count:
-            fitted += members.fit_long(narrow_of(2**20, p), *arguments)
-        if fitted < count and p <= _WIDEST_COMPILED and (batch.counts[part] == DEFERRED).any():
+            fitted += members.fit_long(batch.narrow, *arguments)
+        if fitted < count and is_compiled and (batch.counts[part] == DEFERRED).any():
             fitted += members.fit_one_by_one(*arguments)
         return fitted
 

@@ -14,7 +14,6 @@ from .batch_model import ModelBatch
 from .checks import Array
 from .inputs import as_table
 from .kernels import records, rolling
-from .kernels.covariance import NARROW
 from .kernels.lanes import WIDEST_IN_LANES
 from .members import Batch, fit_members, repeated_rows
 from .table import Table, of_array
@@ -101,10 +100,10 @@ def fit_rolling(
         part, run = job
         moments, first = np.empty((part.stop - part.start, length)), part.start * step
         if run is None:
-            rolling.fixed_windows(x, (0,) * p * (p <= NARROW), weights, window, first, step, moments)
+            rolling.fixed_windows(x, batch.narrow, weights, window, first, step, moments)
         else:
             rolling.growing_windows(x, weights, *fading, run, first + window, first + window, step, moments)
-        return solve(moments, p, True, *batch.arguments(part))
+        return solve(batch.narrow, moments, p, True, *batch.arguments(part))
 
     def table_of(member: int) -> tuple[Table, Any]:
         rows = slice(rows_of(member).start, rows_of(member).stop)

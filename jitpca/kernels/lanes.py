@@ -31,8 +31,8 @@ from .accuracy import (
 from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, exact_sum
 from .covariance import RAW_SQUARES, SIZES, SQUARES
 from .jacobi import jacobi_lanes
-from .jit import inline, jit
-from .memory import Matrix, Span, allocate, matrix, reinterpret, release
+from .jit import inline
+from .memory import Matrix, Span, allocate, local, matrix, reinterpret, release
 from .results import lane_of, settle
 from .simd import Number, any_lane, convert, fma, larger, magnitude, not_finite, select, splat, sqrt
 from .small import MAX_PASSES
@@ -40,6 +40,12 @@ from .small import MAX_PASSES
 # A deferred member needs a more general kernel, or else Python. A faulty one has too few rows, NaN or infinity.
 DEFERRED, FAULTY, BAD_INDEX = 0.0, np.nan, -1.0
 WIDEST_IN_LANES = 16
+
+
+@inline
+def width_of(narrow: tuple | None, p: int) -> int:
+    """Return p, as a constant if `narrow` has an entry for each column. Loops over the columns then unroll."""
+    return p if narrow is None else len(narrow)
 
 
 @inline
@@ -65,7 +71,7 @@ def is_enough(count: Number, rows: Number, fewest: int) -> Number:
     return (count > LEAST_COUNT) & (larger(count, rows) >= fewest + 0.0)
 
 
-@jit
+@inline
 def _center(z: Matrix, weights: Span, weighted: bool, columns: Matrix) -> Number:
     """Centre and weigh the rows in place, turn the weights into their roots, and return their total."""
     count = zero = splat(0.0, weights[0])
@@ -93,7 +99,7 @@ def _center(z: Matrix, weights: Span, weighted: bool, columns: Matrix) -> Number
     return count
 
 
-@jit
+@inline
 def _scatter(z: Matrix, out: Matrix) -> None:
     for j in range(z.columns):
         for other in range(j, z.columns):
@@ -103,7 +109,7 @@ def _scatter(z: Matrix, out: Matrix) -> None:
             out[j, other] = total
 
 
-@jit
+@inline
 def _refine(z: Matrix, doubts: Number, count: Number, c: Matrix, ledger: Matrix, axes: Matrix) -> Number:
     """Diagonalise the covariance of the projected rows in the lanes with doubts, and change no other lane."""
     p, zero = axes.rows, splat(0.0, count)
@@ -137,7 +143,7 @@ def _refine(z: Matrix, doubts: Number, count: Number, c: Matrix, ledger: Matrix,
     return unfinished
 
 
-@jit
+@inline
 def count_doubts(space: tuple, error: float, rank: Number, k: int, single: bool) -> Number:
     """Return how many eigenvalues of a covariance are in doubt, if its solver adds `error` to that of rounding."""
     _, axes, columns, ledger, spare = space
@@ -147,7 +153,7 @@ def count_doubts(space: tuple, error: float, rank: Number, k: int, single: bool)
     return judge(ledger, k, rank, single)
 
 
-@jit
+@inline
 def _diagonalise(space: tuple, count: Number, rank: Number, batch: tuple) -> tuple[Number, Number]:
     """Solve the moments in a workspace, and return each lane's number of faults and of doubts."""
     c, axes, columns, ledger, _ = space
@@ -158,7 +164,7 @@ def _diagonalise(space: tuple, count: Number, rank: Number, batch: tuple) -> tup
     return faults, select(faults > 0.0, 0.0, doubts)
 
 
-@jit
+@inline
 def _write(space: tuple, count: Number, rows: Number, faults: Number, members: Span, used: int, batch: tuple) -> int:
     """Write the models and counts of the used lanes, and return how many have no faults."""
     _, axes, columns, ledger, spare = space
@@ -169,7 +175,8 @@ def _write(space: tuple, count: Number, rows: Number, faults: Number, members: S
     outcome = select(faults > 0.0, DEFERRED, count)
     for j in range(p):
         outcome = select((faults > 0.0) & (not_finite(columns[HIGH, j]) | not_finite(columns[LOW, j])), FAULTY, outcome)
-    ledger[ERROR, 0], fitted = select(sound, outcome, FAULTY), 0
+    outcomes, fitted = local(1, count), 0
+    outcomes[0] = select(sound, outcome, FAULTY)
     descending = matrix(spare, 2, p, p, 1)  # the values, and the axes that they belong to
     for place in range(p):
         value = owner = splat(0.0, count)
@@ -180,7 +187,7 @@ def _write(space: tuple, count: Number, rows: Number, faults: Number, members: S
     for lane in range(used):
         member, own = members[lane], lane_of(columns, lane)
         summary, own_components = member_of(summaries, components, member, k, p)
-        counts[member] = own_count = lane_of(ledger, lane)[ERROR, 0]
+        counts[member] = own_count = reinterpret(outcomes, 0.0)[lane]
         fitted += own_count > 0.0
         for row in range(CENTRE_ROWS):
             copy_row(own, row, summary, row)
@@ -200,13 +207,13 @@ def copy_row(source: Matrix, i: int, target: Matrix, place: int) -> None:
         target[place, j] = convert(source[i, j], target.data)
 
 
-@jit
+@inline
 def fit_moments(
     space: tuple, count: Number, rows: Number, one_pass: bool, members: Span, used: int, batch: tuple
 ) -> int:
     """Fit the moments in a workspace, and defer the lanes in doubt.
 
-    With `one_pass`, doubts count only where there are too few rows for full rank: no bound holds there without them.
+    With `one_pass`, doubts count only with too few rows for full rank, where a covariance can miss the one-pass bound.
     """
     rank = rank_bound(rows, batch[1])
     faults, doubts = _diagonalise(space, count, rank, batch)
@@ -216,7 +223,7 @@ def fit_moments(
     return _write(space, count, rows, faults + doubts, members, used, batch)
 
 
-@jit
+@inline
 def fit_blocks(
     space: tuple, z: Matrix, weights: Span, weighted: bool, rows: Number, members: Span, used: int, batch: tuple
 ) -> int:

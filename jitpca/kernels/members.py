@@ -1,7 +1,7 @@
 """Fits of many small sets of rows. Member i is x[rows[starts[i] : starts[i + 1]]], or that range of x itself.
 
-A row number equal to len(x) stands for no row. Which kernel takes a member depends on its own size alone. The last
-arguments of each are a batch, as `lanes` describes.
+A row number equal to len(x) stands for no row. Which kernel takes a DEFERRED member depends on its own size
+alone. The last arguments of each are a batch, as `lanes` describes.
 """
 
 from __future__ import annotations
@@ -11,8 +11,19 @@ import numpy as np
 from .access import location, prefetch
 from .centering import HIGH, LOW, SCALE
 from .covariance import _accumulate_narrow, moments
-from .jit import inline, jit, kernel
-from .lanes import BAD_INDEX, DEFERRED, FAULTY, copy_row, fit_blocks, fit_moments, is_enough, member_of, set_lane
+from .jit import inline, kernel
+from .lanes import (
+    BAD_INDEX,
+    DEFERRED,
+    FAULTY,
+    copy_row,
+    fit_blocks,
+    fit_moments,
+    is_enough,
+    member_of,
+    set_lane,
+    width_of,
+)
 from .memory import Matrix, Span, allocate, holds_integers, if_given, item_size, local, matrix, part, release
 from .projection import dot
 from .records import NARROW_RECORD, load_lane, open_record, recentre
@@ -27,9 +38,12 @@ _LOOK_AHEAD = 48  # rows
 
 
 @inline
-def _gather_columns(x: Matrix, p: int, member: tuple, rows: Span | None, weights: Span | None, out: tuple) -> int:
-    (start, stop, last), (cells, out_weights), taken = member, out, 0
-    for position in range(start, stop):
+def _gather(
+    x: Matrix, rows: Span | None, starts: Span, member: int, size: int, weights: Span | None, out: tuple
+) -> int:
+    """Copy a member's rows that count, and their weights. Return how many they are, or -1 for a wild row number."""
+    (cells, out_weights), p, last, taken = out, x.columns, starts[size] - 1, 0
+    for position in range(starts[member], starts[member + 1]):
         row, coming = position, position + 4 * _LOOK_AHEAD
         if rows is not None:
             row, coming = rows[position], rows[min(position + _LOOK_AHEAD, last)]
@@ -44,20 +58,9 @@ def _gather_columns(x: Matrix, p: int, member: tuple, rows: Span | None, weights
             out_weights[taken, 0] = weights[row]
             if weights[row] == 0.0:
                 continue
-        copy_row(part(x, 0, x.rows, 0, p), row, cells, taken)
+        copy_row(x, row, cells, taken)
         taken += 1
     return taken
-
-
-@jit
-def _gather(
-    x: Matrix, rows: Span | None, starts: Span, member: int, size: int, weights: Span | None, out: tuple
-) -> int:
-    """Copy a member's rows that count, and their weights. Return how many they are, or -1 for a wild row number."""
-    span = starts[member], starts[member + 1], starts[size] - 1
-    if x.columns == 3:  # points in space are worth a loop of their own
-        return _gather_columns(x, 3, span, rows, weights, out)
-    return _gather_columns(x, x.columns, span, rows, weights, out)
 
 
 @inline
@@ -93,6 +96,7 @@ def _block_of(
 
 @kernel
 def fit_short(
+    narrow: tuple | None,
     x: Matrix,
     rows: Span | None,
     starts: Span,
@@ -106,13 +110,14 @@ def fit_short(
 ) -> int:
     """Fit the members of up to LONGEST_SHORT rows, one in each lane."""
     batch, zero = (fewest, mode, given, summaries, components, counts), zeros(LANE_REGISTERS)
-    p, size = x.columns, summaries.rows
+    p, size = width_of(narrow, x.columns), summaries.rows
+    x = part(x, 0, x.rows, 0, p)
     space, lengths, members = new_workspace(p, p, zero), local(1, zero), allocate(lanes(zero), p)
     z = matrix(allocate(LONGEST_SHORT * (p + 1), zero), LONGEST_SHORT, p, p, 1)
     row_weights = matrix(z.data + LONGEST_SHORT * p, LONGEST_SHORT, 1, 1, 1)
     used = longest = fitted = 0
     for member in range(size):
-        if starts[member + 1] - starts[member] <= LONGEST_SHORT:
+        if counts[member] == DEFERRED and starts[member + 1] - starts[member] <= LONGEST_SHORT:
             own, own_weights = lane_of(z, used), lane_of(row_weights, used)
             taken = _gather(x, rows, starts, member, size, weights, (own, own_weights))
             if taken <= 0 or _was_rounded(x, part(own, 0, taken, 0, p)):
@@ -163,7 +168,8 @@ def fit_long(
 ) -> int:
     """Find the moments of each longer member by itself, and solve one in each lane. Doubtful ones stay DEFERRED."""
     batch, zero = (fewest, mode, given, summaries, components, counts), zeros(LANE_REGISTERS)
-    p, size = x.columns, summaries.rows
+    p, size = width_of(narrow, x.columns), summaries.rows
+    x = part(x, 0, x.rows, 0, p)
     space, count, lengths, members = new_workspace(p, p, zero), local(1, zero), local(1, zero), allocate(lanes(zero), p)
     scatter, _, columns, _, _ = new_workspace(p, row_length(p, 8), 0.0)
     buffers = _new_buffers(x, starts, size, rows is None and weights is None)
@@ -207,7 +213,7 @@ def fit_one_by_one(
     components: Matrix,
     counts: Span,
 ) -> int:
-    """Fit the members that are still DEFERRED, up to MOST_CELLS, as a small `fit` does."""
+    """Fit members of up to MOST_CELLS, as a small `fit` does."""
     p, size, fitted = x.columns, summaries.rows, 0
     buffers = _new_buffers(x, starts, size, rows is None and weights is None)
     for member in range(size):

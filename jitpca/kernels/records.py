@@ -11,13 +11,13 @@ from .centering import HIGH, LOW, exact_sum
 from .covariance import _POOR_SHIFT, COLUMN_ROWS, NARROW, RAW_SQUARES, SIZES, SQUARES, SUMS, merge
 from .jacobi import jacobi, jacobi_step
 from .jit import inline, kernel
-from .lanes import FAULTY, count_doubts, fit_moments, is_enough, member_of, rank_bound, set_lane
+from .lanes import FAULTY, count_doubts, fit_moments, is_enough, member_of, rank_bound, set_lane, width_of
 from .memory import Matrix, Span, allocate, copy, if_given, local, matrix, release
 from .results import LANE_REGISTERS, lane_of, new_workspace, settle, write_model
 from .simd import lanes, larger, not_finite, zeros
 from .small import start_tridiagonal
 
-WEIGHT, SQUARED_WEIGHT, ROWS = range(3)  # fading squares the factor of the second, but repeat counts are not squared
+WEIGHT, SQUARED_WEIGHT, ROWS = range(3)  # the second sums each weight times the square of its fading factor
 TALLIES = 3
 
 
@@ -113,6 +113,7 @@ def _load(records: Matrix, member: int, columns: Matrix, c: Matrix) -> tuple[flo
 
 @kernel
 def solve_in_lanes(
+    narrow: tuple | None,
     records: Matrix,
     p: int,
     one_pass: bool,
@@ -125,6 +126,7 @@ def solve_in_lanes(
 ) -> int:
     """Fit each record, as `lanes.fit_moments` does."""
     batch, zero = (fewest, mode, given, summaries, components, counts), zeros(LANE_REGISTERS)
+    p = width_of(narrow, p)
     space, count, rows, members = new_workspace(p, p, zero), local(1, zero), local(1, zero), allocate(lanes(zero), p)
     c, _, columns, _, _ = space
     used = fitted = 0
@@ -144,6 +146,7 @@ def solve_in_lanes(
 
 @kernel
 def solve_one_by_one(
+    narrow: tuple | None,
     records: Matrix,
     p: int,
     one_pass: bool,
@@ -154,7 +157,7 @@ def solve_one_by_one(
     components: Matrix,
     counts: Span,
 ) -> int:
-    """Do the same for any number of columns."""
+    """Do the same for any number of columns, which `narrow` does not affect."""
     space, k, single = new_workspace(p, jacobi_step(p), 0.0), components.columns // p, is_single(components.data)
     c, axes, columns, ledger, _ = space
     values, tolerance, fitted = ledger.data + VALUE * ledger.row_step, SINGLE_TOLERANCE if single else TOLERANCE, 0

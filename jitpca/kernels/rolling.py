@@ -9,6 +9,7 @@ from __future__ import annotations
 from .centering import HIGH, LOW
 from .covariance import COLUMN_ROWS, RAW_SQUARES, SIZES
 from .jit import inline, jit, kernel
+from .lanes import width_of
 from .memory import Matrix, Span, allocate, clear, copy, part, release
 from .projection import dot
 from .records import ROWS, SQUARED_WEIGHT, WEIGHT, carry_of, join, open_record, record_length
@@ -72,13 +73,10 @@ def _fade(x: Matrix, i: int, weights: Span | None, decay: float, negligible: flo
 
 @kernel
 def fixed_windows(
-    x: Matrix, narrow: tuple, weights: Span | None, window: int, first: int, step: int, records: Matrix
+    x: Matrix, narrow: tuple | None, weights: Span | None, window: int, first: int, step: int, records: Matrix
 ) -> None:
-    """Write the records of the windows that start at first, first + step, and so on.
-
-    `narrow` is empty, or has an entry for each column, which makes their number a constant.
-    """
-    p, size = len(narrow) or x.columns, records.rows
+    """Write the records of the windows that start at first, first + step, and so on."""
+    p, size = width_of(narrow, x.columns), records.rows
     x, length = part(x, 0, x.rows, 0, p), record_length(p)
     run = allocate(2 * length + p * p, 0.0)
     single_row = run + (length + p * p)
