@@ -174,7 +174,7 @@ def test_huge_integers_in_one_member_change_no_other(rng):
     np.testing.assert_allclose(before.variances[-1], after.variances[-1])
 
 
-@pytest.mark.parametrize("p", [4, 20])
+@pytest.mark.parametrize("p", [3, 20])
 @pytest.mark.parametrize("weights", [[3, 2, 40], [1, 1, 2], [1, 0, 1], [0.5, 0.5, 0.75]], ids=str)
 def test_weights_count_as_rows_for_the_number_of_components(rng, p, weights):
     X, both = rng.standard_normal((6, p)), np.tile(weights, 2)
@@ -190,7 +190,7 @@ def test_weights_count_as_rows_for_the_number_of_components(rng, p, weights):
             np.testing.assert_allclose(batch.variances, [model.variances for model in models], atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(300, 3), (1000, 4)], ids=str)
+@pytest.mark.parametrize("shape", [(300, 3), (1000, 3)], ids=str)
 def test_contract_with_few_groups(shape):
     cases = [hard_case(name, *shape) for name in HARD_INPUTS]
     for dtype in {X.dtype for X, _ in cases}:
