@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .checks import FLOAT32, FLOAT64, Array, Names, check_real, check_shape, real_array, result_dtype
+from .kernels.columns import copy_columns
 from .table import Table, of_array
 
 READABLE = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]))
@@ -141,10 +142,9 @@ def _from_polars(frame: Any, name: str) -> Table:
 
 def _from_columns(columns: list[Array], names: Names) -> Table:
     dtypes = {column.dtype for column in columns}
-    dtype = np.result_type(*dtypes)
-    if dtype not in READABLE or (dtype.kind == "f" and any(result_dtype(each) != FLOAT32 for each in dtypes)):
-        dtype = FLOAT64
-    table = Table(functools.partial(_read_columns, columns, dtype), (len(columns[0]), len(columns)), dtype, names)
+    dtype = FLOAT32 if all(result_dtype(each) == FLOAT32 for each in dtypes) else FLOAT64
+    dtype = next(iter(dtypes)) if len(dtypes) == 1 and dtypes <= READABLE else dtype
+    table = Table(_Columns(columns, dtype).read, (len(columns[0]), len(columns)), dtype, names)
     table.is_wider_than_float64 = dtype == FLOAT64 and any(map(exceeds_float64, columns))
     if not table.is_wider_than_float64 and table.shape[0] * table.shape[1] <= _SMALL_CELLS:
         table.array = table.read()
@@ -157,15 +157,28 @@ def exceeds_float64(column: Array) -> bool:
     return bool(column.max() > 2**53 or column.min() < -(2**53))
 
 
-def _read_columns(columns: list[Array], dtype: np.dtype, rows: slice, chosen: slice, shift: Array | None) -> Array:
-    pieces = [column[rows] for column in columns[chosen]]
-    if shift is not None:
-        pieces = [_shifted(piece, by) for piece, by in zip(pieces, shift, strict=True)]
-    return np.array(pieces, dtype).T
+class _Columns:
+    def __init__(self, columns: list[Array], dtype: np.dtype) -> None:
+        self._columns, self._dtype = columns, dtype
+        self._others = [j for j, column in enumerate(columns) if not is_readable(column)]
+        places: dict[np.dtype, list[tuple[int, int, int]]] = {}
+        for j, column in enumerate(columns):
+            if is_readable(column):
+                places.setdefault(column.dtype, []).append((column.ctypes.data, column.strides[0], j))
+        self._groups = [(np.array(own), np.empty(0, each)) for each, own in places.items()]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Columns, (self._columns, self._dtype)  # a copy has addresses of its own
 
-def _shifted(column: Array, shift: np.float64) -> Array:
-    if column.dtype.kind == "f" or column.itemsize < 8:
-        return column - shift
-    tail = np.where(np.abs(column.astype(FLOAT64)) < 2**53, 0, column & 0x7FF)  # the bits that float64 has no room for
-    return (column - tail - shift) + tail
+    def read(self, rows: slice, columns: slice, shift: Array | None) -> Array:
+        (first, stop, _), (left, right, _) = rows.indices(len(self._columns[0])), columns.indices(len(self._columns))
+        out = np.empty((right - left, stop - first), self._dtype)
+        for places, like in self._groups:
+            if right - left < len(self._columns):
+                places = places[slice(*np.searchsorted(places[:, 2], [left, right]))] - [0, 0, left]
+            copy_columns(places, like, first, None if shift is None else np.ascontiguousarray(shift), out)
+        for j in self._others:
+            if left <= j < right:
+                column = self._columns[j][rows]
+                out[j - left] = column if shift is None else column.astype(np.longdouble) - shift[j - left]
+        return out.T

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,13 @@ def center(X: Any) -> tuple[Array, Array]:
         if entry(X, centred, mean):
             return centred, mean
     table = as_table(X)
-    dtype = result_dtype(table.dtype)
+    (n, p), dtype = table.shape, result_dtype(table.dtype)
+    if (x := table.array) is not None and n <= _ONE_CALL_CELLS // 256:
+        checks.require_memory(n * p * dtype.itemsize, f"a result of {n:,} by {p:,}", "pass fewer columns")
+        centred, mean = np.empty((n, p), dtype), np.empty(p, dtype)
+        parts = table.parts(1, 0)
+        if threads.run(lambda part: whole.center(x[:, part], centred[:, part], mean[part]), parts, operator.and_):
+            return centred, mean
     columns = table.moments(with_matrix=False).columns
     return table.map_rows("center", (columns,), table.shape[1], dtype), columns[HIGH].astype(dtype)
 

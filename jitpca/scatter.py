@@ -31,7 +31,9 @@ class Scatter:
     carry: Array | None = None  # what merging has lost of the matrix so far, where merges may be many
 
     @classmethod
-    def of(cls, block: Array, weights: Array | None, with_matrix: bool, allow_single: bool) -> Scatter:
+    def of(
+        cls, block: Array, weights: Array | None, with_matrix: bool, allow_single: bool, out: Array | None = None
+    ) -> Scatter:
         """Find the moments of an array that kernels can read, in float32 if that is allowed or is exact."""
         n, p = block.shape
         narrow = narrow_of(n, p) if with_matrix else None
@@ -41,12 +43,12 @@ class Scatter:
             and narrow is None
             and (exact or (allow_single and block.itemsize <= 4 and block.dtype.kind == "f"))
         )
-        columns = np.empty((COLUMN_ROWS, p))
+        columns = np.empty((COLUMN_ROWS, p)) if out is None else out
         padded = tiled_zeros(p, p, item_size=4 if single else 8) if with_matrix else None
         count = covariance.moments(block, weights, WORK[FLOAT32 if single else FLOAT64], narrow, columns, padded)
         rounded = single and not exact
         if rounded and not _is_within_single(columns, count):
-            return cls.of(block, weights, with_matrix, False)
+            return cls.of(block, weights, with_matrix, False, out)
         return cls(
             count, columns, None if padded is None else padded[:p, :p], SINGLE_NOISE if rounded else DOUBLE_NOISE
         )

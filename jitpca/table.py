@@ -15,6 +15,7 @@ from .buffers import no_centre, tiled, tiled_zeros
 from .checks import FLOAT64, Array, Names, check_weights, describe_cell, require_memory
 from .kernels import centering, projection
 from .kernels.centering import CENTRE_ROWS, HIGH, LOW
+from .kernels.covariance import COLUMN_ROWS
 from .kernels.cpu import VECTOR_BYTES
 from .kernels.products import cross_products, gram, mirror
 from .scatter import WORK, Scatter
@@ -108,21 +109,24 @@ class Table:
         """Return the mean and scatter of the rows."""
         n, p = self.shape
 
-        def of_block(rows: slice, columns: slice = EVERY) -> Scatter:
+        def of_block(rows: slice, columns: slice = EVERY, out: Array | None = None) -> Scatter:
             block, weights = self.read(rows, columns), self.weights_of(rows)
             if not self.is_wider_than_float64:
-                return Scatter.of(block, weights, with_matrix, allow_single)
+                return Scatter.of(block, weights, with_matrix, allow_single, out)
             rough = Scatter.of(block, weights, False, False).columns
             scatter = Scatter.of(
-                self.read_about(_placed(rough, columns, p), rows, columns)[0], weights, with_matrix, False
+                self.read_about(_placed(rough, columns, p), rows, columns)[0], weights, with_matrix, False, out
             )
             scatter.columns[LOW] += scatter.columns[HIGH]
             scatter.columns[HIGH], scatter.columns[LOW] = centering.exact_sum.py_func(rough[HIGH], scatter.columns[LOW])
             return scatter
 
         if not with_matrix and n < p:
-            pieces = self.run("means", lambda columns: [of_block(EVERY, columns)], self.parts(1, 0), operator.iadd)
-            return Scatter(pieces[0].count, np.hstack([piece.columns for piece in pieces]), None, pieces[0].noise)
+            out = np.empty((COLUMN_ROWS, p))
+            first = self.run(
+                "means", lambda part: of_block(EVERY, part, out[:, part]), self.parts(1, 0), lambda a, _: a
+            )
+            return Scatter(first.count, out, None, first.noise)
         parts = self.parts(0, p / 2, p, 4 if allow_single else 8) if with_matrix else self.parts(0, 0, 1)
         return self.run("covariance" if with_matrix else "means", of_block, parts, Scatter.absorb)
 

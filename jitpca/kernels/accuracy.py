@@ -274,8 +274,11 @@ def apply_refinement(turns: Matrix, axes: Matrix, squares: Span, ledger: Matrix,
             out[i, j] = zero
         for m in range(p):
             turn = turns[i, m]
+            if not any_lane(magnitude(turn) > 0.0):
+                continue
             summed = fma(turn * turn, magnitude(squares[m]), summed)
             projected = fma(turn * turn, ledger[SPREAD, m], projected)
+            row, axis = out.data + i * out.row_step, axes.data + m * axes.row_step
             for j in range(p):
-                out[i, j] = fma(turn, axes[m, j], out[i, j])
+                row[j] = fma(turn, axis[j], row[j])
         ledger[ERROR, i] = ROUNDING * summed + 2.0 * EPSILON * sqrt(magnitude(ledger[VALUE, i])) * sqrt(projected)

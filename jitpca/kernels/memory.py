@@ -320,6 +320,16 @@ def copy(_: Emitted, source: Span, target: Span, count: Emitted) -> Emitted:
 
 
 @intrinsic
+def span_at(_: Emitted, location: Emitted, length: Emitted, stride: Emitted, like: Span) -> Emitted:
+    """Return the elements at an integer address, `stride` bytes apart. The caller keeps their array alive."""
+
+    def emit(context: Emitted, builder: Emitted, _: Emitted, args: Emitted) -> Emitted:
+        return _make_span(context, builder, like.dtype, builder.inttoptr(args[0], BYTES), [args[1:3]])
+
+    return like(types.intp, types.intp, types.intp, like), emit
+
+
+@intrinsic
 def reinterpret(_: Emitted, span: Span, like: Emitted) -> Emitted:
     """Return the same memory as elements of the type of `like`."""
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from .accuracy import (
     DISCARDED_TOLERANCE,
+    DOUBT,
     ERROR,
+    FEATURE_VARIANCES,
     GIVEN_CENTER,
     JACOBI_ONLY,
     LEAST_COUNT,
@@ -33,7 +35,7 @@ from .jit import jit, kernel
 from .memory import Matrix, Span, allocate, clear, copy, matrix, part, release
 from .products import cross_products, gram, mirror
 from .projection import combine_rows, dot
-from .results import new_workspace, settle, write_columns, write_model
+from .results import new_workspace, settle, write_model
 from .simd import sqrt
 
 LARGEST_JACOBI = 8  # beyond this many columns the tridiagonal method is faster
@@ -44,36 +46,46 @@ MAX_PASSES = 6
 def _refine(
     x: Matrix, weights: Span | None, count: float, mode: int, centre: Matrix, ledger: Matrix, axes: Matrix
 ) -> bool:
-    """Diagonalise the covariance of the data's projection on the axes, which no longer squares the condition number."""
+    """Diagonalise the covariance of the data's projection on the axes, which no longer squares the condition number.
+
+    If few axes are in doubt, only their rows of it are formed, and the other axes keep their values.
+    """
     p, step = axes.rows, axes.row_step
-    size = ((p + 7) & -8) * step
-    buffer = allocate(3 * size + 4 * step, 0.0)
-    basis, c, turns = (
-        matrix(buffer, p, p, step, 1),
-        matrix(buffer + size, p, p, step, 1),
-        matrix(buffer + 2 * size, p, p, step, 1),
-    )
-    tally, means, squares = (
-        matrix(buffer + 3 * size, 2, p, step, 1),
-        buffer + (3 * size + 2 * step),
-        buffer + (3 * size + 3 * step),
-    )
+    height = (p + 7) & -8
+    basis = matrix(allocate((5 * height + 4) * step, 0.0), p, p, step, 1)
+    c, turns, tally = part(basis, height, p, 0, p), part(basis, 2 * height, p, 0, p), part(basis, 5 * height, 2, 0, p)
+    products = matrix(basis.data + 3 * height * step, p, 2 * step, 2 * step, 1)
+    means, squares = tally.data + 2 * step, tally.data + 3 * step
+    doubts = 0
     for i in range(p):
-        for j in range(p):
-            basis[j, i] = axes[i, j]
-    cross_products(x, centre, weights, basis, False, c, tally)
-    if not mode & GIVEN_CENTER:
-        for i in range(p):
+        doubts += ledger[DOUBT, i] > 0.0
+    is_partial, chosen = 3 * ((doubts + 7) & -8) <= p, 0
+    for i in range(p):
+        ledger[DOUBT, i] = chosen if ledger[DOUBT, i] > 0.0 or not is_partial else -1.0  # now its place in the basis
+        if ledger[DOUBT, i] >= 0.0:
             for j in range(p):
-                means[i] += axes[i, j] * tally[0, j] / count
+                basis[j, chosen] = axes[i, j]
+            chosen += 1
+    cross_products(x, centre, weights, part(basis, 0, p, 0, chosen), is_partial, products, tally)
+    for i in range(0 if mode & GIVEN_CENTER else p):
+        means[i] = dot(axes.data + i * step, tally.data, p) / count
     for i in range(p):
         for j in range(i, p):
-            c[i, j] = (c[i, j] - count * means[i] * means[j]) / (count - 1.0)
-        squares[i] = c[i, i]
+            own, other = int(ledger[DOUBT, i]), int(ledger[DOUBT, j])
+            if min(own, other) >= 0:
+                c[i, j] = (products[own, other] - count * means[i] * means[j]) / (count - 1.0)
+            elif max(own, other) >= 0:
+                along = dot(
+                    products.data + (2 * max(own, other) + 1) * step, axes.data + (j if other < 0 else i) * step, p
+                )
+                c[i, j] = (along - count * means[i] * means[j]) / (count - 1.0)
+        if ledger[DOUBT, i] < 0.0:
+            c[i, i] = ledger[VALUE, i]
+        squares[i] = c[i, i] if ledger[DOUBT, i] >= 0.0 else ledger[ERROR, i] / ROUNDING
     converged = jacobi(c, ledger.data + VALUE * step, turns)
     apply_refinement(turns, axes, squares, ledger, basis)
     copy(basis.data, axes.data, p * step)
-    release(buffer)
+    release(basis.data)
     return converged
 
 
@@ -207,7 +219,8 @@ def fit_wide_rows(
             summary[SPECTRUM, i] = spectrum[i] / (n - 1)
         sound = fits_type(summary[SPECTRUM, 0], single) and fits_type(summary[SPECTRUM, k - 1], single)
         orient(components, components.data)
-        write_columns(columns, summary)
+        copy(columns.data, summary.data, CENTRE_ROWS * p)
+        copy(columns.data + SQUARES * p, summary.data + FEATURE_VARIANCES * p, p)
     release(g.data)
     release(columns.data)
     return n if sound else 0.0

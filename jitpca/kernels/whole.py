@@ -6,19 +6,22 @@ from .accuracy import fits_type, is_single, standardise
 from .centering import HIGH, center_rows
 from .covariance import COLUMN_ROWS, moments
 from .jit import kernel
-from .memory import Matrix, Span, allocate, matrix, release
+from .memory import Matrix, Span, allocate, matrix, part, release
 from .tile import row_length
 
 
 @kernel
 def center(x: Matrix, out: Matrix, mean: Span) -> bool:
-    """Say whether the results are finite."""
-    p = x.columns
-    columns = matrix(allocate(COLUMN_ROWS * p, 0.0), COLUMN_ROWS, p, p, 1)
-    moments(x, None, columns.data, None, columns, None)
-    finite = center_rows(x, columns, out)
-    for j in range(p):
-        mean[j] = columns[HIGH, j]
+    """Say whether the results are finite. A strip of columns at a time, so that few rows are read from cache again."""
+    width, finite = min(max(128, 2**15 // x.rows), x.columns), True
+    columns = matrix(allocate(COLUMN_ROWS * width, 0.0), COLUMN_ROWS, width, width, 1)
+    for first in range(0, x.columns, width):
+        count = min(width, x.columns - first)
+        strip, own = part(x, 0, x.rows, first, count), part(columns, 0, COLUMN_ROWS, 0, count)
+        moments(strip, None, own.data, None, own, None)
+        finite &= center_rows(strip, own, part(out, 0, x.rows, first, count))
+        for j in range(count):
+            mean[first + j] = own[HIGH, j]
     release(columns.data)
     return finite
 

@@ -87,7 +87,7 @@ class Basis:
     def __init__(self, c: Array, jacobi_only: bool = False) -> None:
         self.matrix, self.values, self.error = c, np.zeros(len(c)), 0.0
         self.varying = m = int(np.count_nonzero(c.diagonal()))
-        self._axes = np.empty((0, len(c)))  # the leading ones, as far as they have been asked for
+        self._axes: Array = np.empty((0, len(c)))  # the leading ones, as far as they have been asked for
         if jacobi_only or m <= LARGEST_JACOBI or c.diagonal().min() < 0:  # rounding can make it so
             self._solve_whole(by_jacobi=True)
         elif m > _LARGEST_ONE_CALL:

@@ -28,12 +28,12 @@ _HELD_CELLS = 2**21  # mixed rows are held in memory up to this size, or about t
 def solve(problem: Problem) -> tuple[Array, Array]:
     table = problem.table
     assert table is not None
-    variances = problem.variances[problem.variances > 0]
-    suits_single = problem.single and variances.size > 0 and variances.min() > 1e-30 and problem.total < 1e30
+    varying = np.count_nonzero(varies := problem.variances > 0)
+    suits_single = problem.single and problem.total < 1e30 and problem.variances.min(initial=1.0, where=varies) > 1e-30
     for work in (FLOAT32, FLOAT64) if suits_single else (FLOAT64,):
         gram, noise = _gram(problem, table, work)
         basis = Basis(gram, problem.options.jacobi_only)
-        k, rank = problem.kept(basis.values), min(problem.rank, basis.varying, variances.size)
+        k, rank = problem.kept(basis.values), min(problem.rank, basis.varying, int(varying))
         if basis.is_enough(k, rank, noise, problem.single) or (not problem.single and _probes_well(basis, rank, noise)):
             values = basis.values[:rank].clip(0)
             rank = min(k, rank)
@@ -43,7 +43,7 @@ def solve(problem: Problem) -> tuple[Array, Array]:
             axes = table.combine(mixes, problem.columns, work)
             if basis.error + noise > _ORTHOGONALITY[problem.dtype] * values[rank - 1]:
                 risks = spreads(mixes, gram.diagonal())
-                risks[np.diff(values[:rank], append=0.0) > -64 * basis.error] = np.inf  # equal values are solved apart
+                risks[1:][values[: rank - 1] - values[1:rank] < 64 * basis.error] = np.inf  # repeats are solved apart
                 _straighten(axes, risks, _ORTHOGONALITY[problem.dtype])
             return values, complete(axes, k)
     # The null direction that centring makes is left out, if the others stand well clear of it.
