@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from .access import get, load, load_first, load_spaced, location, prefetch, put, store, store_first, transpose
 from .jit import inline, jit, kernel
-from .memory import Matrix, Span, allocate, either, local, part, release
+from .memory import Matrix, Span, allocate, either, item_size, local, part, release
 from .simd import (
     Number,
     any_lane,
@@ -27,7 +27,7 @@ from .simd import (
 
 HIGH, LOW, SCALE = range(3)
 CENTRE_ROWS = 3
-_AHEAD = 512  # bytes
+_AHEAD = 512  # bytes to prefetch along a row
 
 
 @inline
@@ -148,11 +148,13 @@ def unpack(panel: Matrix, out: Matrix) -> bool:
     width = lanes(panel.data)
     zero = splat(0.0, panel.data)
     spoiled = zero > 0.0
+    ahead = (out.rows * out.row_step if out.row_step == out.columns else out.columns) * item_size(out.data)
     for i in range(out.rows):
         j = 0
         while j < out.columns:
             y = load(panel.data, i * panel.row_step + j)
             store_first(out.data, i * out.row_step + j, out.columns - j, y)
+            prefetch(location(out.data + (i * out.row_step + j)) + ahead)
             spoiled |= not_finite(convert(y, out.data))
             j += width
     return not any_lane(spoiled)
@@ -172,6 +174,8 @@ def center_rows(x: Matrix, centre: Matrix, out: Matrix) -> bool:
             raw = load_spaced(x.data, i * x.row_step + j * x.column_step, x.column_step, p - j, factors)
             z = (difference(raw, get(centre, HIGH, j)) - get(centre, LOW, j)) * load(factors, j)
             put(out, i, j, z)
+            prefetch(location(out.data + (i * out.row_step + j)) + 4 * _AHEAD)
+            prefetch(location(x.data + (i * x.row_step + j * x.column_step)) + 4 * _AHEAD)
             spoiled |= not_finite(convert(z, out.data))
             j += width
     release(factors)

@@ -25,7 +25,7 @@ def _new_panels(x: Matrix, basis: Matrix) -> tuple[Matrix, Matrix, Span]:
     """Allocate a panel for a block of x, one for its scores, and a stage."""
     size = item_size(basis.data)
     step, score_step = row_length(min(x.columns, _DEPTH), size), row_length(basis.columns, size)
-    height = min((x.rows + 7) & -8, 64 if score_step <= 4096 else 16)
+    height = min((x.rows + 7) & -8, (32 if 512 <= step * size <= 1024 else 64) if score_step <= 4096 else 16)
     buffer = allocate(height * (step + score_step), basis)
     panel = matrix(buffer, height, min(x.columns, _DEPTH), step, 1)
     return (
