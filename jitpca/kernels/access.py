@@ -7,7 +7,7 @@ from numba.extending import intrinsic
 
 from .cpu import HAS_MASKS
 from .jit import inline
-from .memory import BYTES, INDEX, Emitted, Matrix, Span, address
+from .memory import BYTES, INDEX, Emitted, Matrix, Span, address, item_size
 from .simd import I32, Number, VectorType, broadcast, call_llvm, lanes, shuffle, to_float, type_suffix, vector_of
 
 
@@ -176,6 +176,8 @@ def load_columns(x: Matrix, i: int, narrow: tuple, columns: Span) -> None:
     """Load a vector of rows from x[i] on, into one vector for each of its len(narrow) columns."""
     if x.row_step == len(narrow) and x.column_step == 1:
         _load_interleaved(x.data, i * len(narrow), narrow, columns)
+        for offset in range(0, len(narrow) * lanes(columns[0]) * item_size(x.data), 64):
+            prefetch(location(x.data + i * len(narrow)) + (offset + 4096))
     else:
         for j in range(len(narrow)):
             columns[j] = load_spaced(

@@ -46,7 +46,8 @@ RAW_SQUARES = 5  # about the shift: what rounding errors are proportional to
 SQUARES = 6  # about the mean
 COLUMN_ROWS = 7
 
-NARROW = 4  # up to this many columns, the whole scatter matrix stays in registers
+NARROW = 6  # up to this many columns, a row in each lane beats a tile that is mostly padding
+_NARROW_CELLS = NARROW**2
 _POOR_SHIFT = 32.0  # the cancellation at which a pass is repeated about the mean that it found
 
 
@@ -118,7 +119,7 @@ def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: 
     for j in range(p):
         high[j], low[j] = zero + columns[HIGH, j], zero + columns[LOW, j]
     for first in range(0, x.rows, 2048):
-        total, sums, sizes, products = zero, local(NARROW, zero), local(NARROW, zero), local(16, zero)
+        total, sums, sizes, products = zero, local(NARROW, zero), local(NARROW, zero), local(_NARROW_CELLS, zero)
         i = first
         while i < min(first + 2048, x.rows):
             start, weight = i, zero + 1.0

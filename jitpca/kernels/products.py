@@ -18,7 +18,9 @@ from .memory import (
     release,
 )
 from .simd import lanes
-from .tile import lines_of, multiply, row_length
+from .tile import lines_of, multiply, padded_dot, row_length
+
+_FEW_ROWS = 6  # whose products take less time one by one than transposing them for a tile would
 
 
 @kernel
@@ -57,7 +59,7 @@ def cross_products(
 
 @kernel
 def gram(x: Matrix, centre: Matrix, roots: Span | None, work: Span, out: Matrix) -> None:
-    """Set the upper triangle of the padded `out` to ZZ', the products of the centred rows with each other."""
+    """Set the upper triangle of `out`, padded zeros, to ZZ', the products of the centred rows with each other."""
     n, width = x.rows, lanes(work)
     step = row_length(n, item_size(work))
     depth, height = min(128, (x.columns + 15) & -16), min(32, n)
@@ -65,6 +67,13 @@ def gram(x: Matrix, centre: Matrix, roots: Span | None, work: Span, out: Matrix)
     flipped, stage = allocate(depth * step, work), allocate(height * width, x)
     for j in range(0, x.columns, depth):
         columns = min(depth, x.columns - j)
+        if n <= _FEW_ROWS:
+            pack(part(x, 0, n, j, columns), part(centre, 0, CENTRE_ROWS, j, columns), roots, panel, None, stage)
+            for i in range(n):
+                for other in range(i, n):
+                    pair = panel.data + i * panel.row_step, panel.data + other * panel.row_step
+                    out[i, other] += padded_dot(pair[0], pair[1], columns)
+            continue
         for first in range(0, n, height):
             rows = min(height, n - first)
             block, block_centre = part(x, first, rows, j, columns), part(centre, 0, CENTRE_ROWS, j, columns)

@@ -115,7 +115,9 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, add: bool, upper: bool, ahead: tup
                 left, offset = left - 1, offset + 64
                 if offset >= run_length:
                     run, runs, offset = run + run_spacing, runs - 1, 0
-            if stop - j > 2 * width:
+            if stop - j > 2 * width and rows - i <= _HALF_ROWS:
+                _tile(_HALF_ROWS, 3, a, b, c, i, j, add, run + offset, pace)
+            elif stop - j > 2 * width:
                 _tile(_ROWS, 3, a, b, c, i, j, add, run + offset, pace)
             elif stop - j > width:
                 _tile(_ROWS, 2, a, b, c, i, j, add, run + offset, pace)
