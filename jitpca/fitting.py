@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks, threads
-from .checks import FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
+from .checks import DEFAULT_OPTIONS, FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
 from .imputation import fit_imputed
 from .inputs import READABLE, as_table
 from .kernels import accuracy
@@ -18,9 +18,10 @@ from .kernels.centering import CENTRE_ROWS
 from .model import Model
 from .rescaling import Rescaled
 from .routes import krylov, one_call, tall, wide
+from .routes.eigen import LARGEST_TWO_SIDED
 from .routes.problem import Problem, UnrepresentableError, direct_memory
 from .scatter import Scatter
-from .table import Table
+from .table import Table, of_array
 
 
 def fit(
@@ -72,11 +73,15 @@ def fit(
         and missing == "raise"
         and solver == "auto"
         and (n_components is None or type(n_components) is int)
+        and not progress
+        and X.flags.aligned
     ):
-        for attempt in _default_attempts(X.shape, X.dtype, n_components) if X.flags.aligned and not progress else ():
+        for attempt in (attempts := _default_attempts(X.shape, X.dtype, n_components)):
             summary, components = np.empty(attempt.summary_shape), np.empty(attempt.components_shape, attempt.result)
             if count := attempt.entry(X, None, 0, NOTHING_GIVEN, attempt.narrow, attempt.thorough, summary, components):
                 return Model(summary, components, count)
+        if attempts:
+            return _fit_in_passes(of_array(X), Request(len(components)), DEFAULT_OPTIONS)
     checks.check_choice("missing", missing, ("raise", "drop", "impute"))
     table = as_table(X, masked_as_nan=missing != "raise")
     table.progress = progress
@@ -126,21 +131,24 @@ def fit_table(table: Table, n_components: Any, options: Options, request: Reques
     request = request or checks.parse_request(
         n_components, effective_rows(table.weights, n, p), p, options.estimates_mean
     )
-    if table.array is not None and not table.progress and (model := _fit_small(table, request, options)):
-        return model
+    return _fit_in_one_call(table, request, options) or _fit_in_passes(table, request, options)
+
+
+def _fit_in_passes(table: Table, request: Request, options: Options) -> Model:
     try:
-        return _fit_large(table, request, options)
+        return _fit_by_route(table, request, options)
     except UnrepresentableError:
         table.check_finite()
     rescaled = Rescaled(table, options)
     try:
-        return rescaled.restore(_fit_large(rescaled.table, request, rescaled.options))
+        return rescaled.restore(_fit_by_route(rescaled.table, request, rescaled.options))
     except UnrepresentableError:
         raise checks.out_of_range(checks.FLOAT64) from None
 
 
-def _fit_small(table: Table, request: Request, options: Options) -> Model | None:
-    assert table.array is not None
+def _fit_in_one_call(table: Table, request: Request, options: Options) -> Model | None:
+    if table.array is None or table.progress or (options.jacobi_only and min(table.shape) > LARGEST_TWO_SIDED):
+        return None
     for attempt in one_call.attempts(*table.shape, request.most, table.array.dtype, table.weights is not None):
         summary, components = np.empty(attempt.summary_shape), np.empty(attempt.components_shape, attempt.result)
         arguments = table.array, table.weights, *options, attempt.narrow, attempt.thorough
@@ -151,7 +159,7 @@ def _fit_small(table: Table, request: Request, options: Options) -> Model | None
     return None
 
 
-def _fit_large(table: Table, request: Request, options: Options) -> Model:
+def _fit_by_route(table: Table, request: Request, options: Options) -> Model:
     (n, p), dtype = table.shape, result_dtype(table.dtype)
 
     def pose(scatter: Scatter) -> Problem:

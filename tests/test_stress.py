@@ -49,7 +49,7 @@ def test_fit_and_what_follows_against_numpy(seed, either_route, monkeypatch):
     rng = np.random.default_rng(seed)
     n, p = rng.choice(SIZES[1:]), rng.choice(SIZES)
     if seed % 8 == 0:
-        n, p = rng.integers(4096, 90_000), rng.choice(SIZES[:5])
+        n, p = rng.integers(4096, 90_000), rng.integers(1, 8)
         monkeypatch.undo()
     if seed % 8 == 1:
         n, p = rng.integers(165, 300, 2)

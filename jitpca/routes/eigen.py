@@ -26,7 +26,7 @@ from ..table import product
 _LARGEST_ONE_CALL = 160  # beyond this size, threads and finding only the wanted axes repay the Python around them
 _LARGEST_OWN_REDUCTION = 1800  # beyond this size, LAPACK's blocks and threads are faster
 _LARGEST_JACOBI_FINISH = 32  # up to this size, starting over with Jacobi is faster than refining a basis
-_LARGEST_TWO_SIDED = 48  # beyond this size, one-sided Jacobi saves enough to be worth compiling
+LARGEST_TWO_SIDED = 48  # beyond this size, one-sided Jacobi saves enough to be worth compiling
 _SMALL_ANGLE = 3e-8  # its square is lost in rounding, so such rotations need no order and no cosine
 
 
@@ -38,7 +38,7 @@ class Pairs(NamedTuple):
 
 def jacobi_pairs(c: Array) -> Pairs:
     values, vectors = np.empty(len(c)), np.empty(c.shape)
-    if len(c) > _LARGEST_TWO_SIDED and one_sided.definite_eigenpairs(c, values, vectors):
+    if len(c) > LARGEST_TWO_SIDED and one_sided.definite_eigenpairs(c, values, vectors):
         vectors /= np.sqrt(values)[:, None]
         return Pairs(values, vectors, np.zeros(len(c)))
     if symmetric.eigenpairs(c, values, vectors) != symmetric.SOLVED:
