@@ -86,13 +86,15 @@ def fit(
     table = as_table(X, masked_as_nan=missing != "raise")
     table.progress = progress
     options = checks.parse_options(table.shape[1], center, scale, solver)
-    if weights is not None:
+    if missing != "raise":
+        table.weigh(weights)
+    elif weights is not None:  # a scan of them is spared: the passes notice bad weights themselves
         table.weights = checks.vector(weights, "weights", table.shape[0], "row")
     if missing == "impute":
-        return fit_imputed(table, n_components, options, fit_table)
-    if missing == "drop":
-        table.weights = _without_gaps(table)
-    return fit_table(table, n_components, options)
+        return fit_imputed(table, n_components, options, _fit_as_asked)
+    if missing == "drop" and (kept := table.drop_gaps().sum()) < 2 and weights is None:
+        raise ValueError(f"only {kept:.0f} of {table.shape[0]} rows have no NaN, and a variance needs at least 2 rows")
+    return _fit_as_asked(table, n_components, options)
 
 
 @functools.lru_cache(256)
@@ -100,18 +102,6 @@ def _default_attempts(shape: tuple[int, ...], dtype: np.dtype, n_components: int
     if len(shape) != 2 or dtype not in READABLE or shape[0] < 2 or shape[1] < 1:
         return []
     return one_call.attempts(*shape, checks.parse_request(n_components, *shape, True).most, dtype, False)
-
-
-def _without_gaps(table: Table) -> Array:
-    """Return weights that are 0 for the rows with NaN, which leaves those out without a copy."""
-    weights = np.ones(table.shape[0]) if table.weights is None else table.weights.copy()
-    checks.check_weights(weights)
-    weights[table.rows_with_gaps()] = 0.0
-    if table.weights is None and weights.sum() < 2:
-        raise ValueError(
-            f"only {weights.sum():.0f} of {len(weights)} rows have no NaN, and a variance needs at least 2 rows"
-        )
-    return weights
 
 
 def effective_rows(weights: Array | None, n: int, p: int) -> int:
@@ -126,11 +116,13 @@ def effective_rows(weights: Array | None, n: int, p: int) -> int:
     return max(int(np.count_nonzero(weights)), int(min(total, p + 1)), 2)
 
 
-def fit_table(table: Table, n_components: Any, options: Options, request: Request | None = None) -> Model:
+def _fit_as_asked(table: Table, n_components: Any, options: Options) -> Model:
     n, p = table.shape
-    request = request or checks.parse_request(
-        n_components, effective_rows(table.weights, n, p), p, options.estimates_mean
-    )
+    request = checks.parse_request(n_components, effective_rows(table.weights, n, p), p, options.estimates_mean)
+    return fit_table(table, request, options)
+
+
+def fit_table(table: Table, request: Request, options: Options) -> Model:
     return _fit_in_one_call(table, request, options) or _fit_in_passes(table, request, options)
 
 

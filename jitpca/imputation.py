@@ -25,8 +25,6 @@ _MEMORY = 8  # rounds that the extrapolation looks back on
 
 def fit_imputed(table: Table, n_components: Any, options: Options, fit_table: Callable[..., Model]) -> Model:
     """Return the model whose own estimates of the gaps complete the data that it is the plain fit of."""
-    if table.weights is not None:
-        checks.check_weights(table.weights)
     if table.dtype.kind != "f" or not table.rows_with_gaps().any():
         model = fit_table(table, n_components, options)
         return Model(model._summary, model._components, model._count, table.names, model._spe_moments, True)

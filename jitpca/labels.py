@@ -10,7 +10,7 @@ from . import threads
 from .checks import Array
 from .inputs import readable
 from .kernels import groups
-from .kernels.covariance import NARROW
+from .kernels.covariance import UNROLLED
 from .kernels.records import record_length
 from .table import Table
 
@@ -45,7 +45,7 @@ class Groups:
 
     def are_few(self, n: int, p: int) -> bool:
         """Say whether it is faster to keep every group's moments at hand than to sort the rows."""
-        return p <= NARROW and self._size <= min(n // 32, _FEW)
+        return p <= UNROLLED and self._size <= min(n // 32, _FEW)
 
     def moments(self, table: Table) -> Array:
         """Return a run, as `kernels.records` describes it, for each code."""

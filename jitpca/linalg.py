@@ -80,10 +80,8 @@ def covariance(X: Any, *, weights: Any = None) -> Array:
         if entry(X, out := np.empty((p, p), dtype)):
             return out
     table = as_table(X)
-    (n, p), dtype = table.shape, result_dtype(table.dtype)
-    if weights is not None:
-        table.weights = checks.vector(weights, "weights", n, "row")
-        checks.check_weights(table.weights)
+    p, dtype = table.shape[1], result_dtype(table.dtype)
+    table.weigh(weights)
     checks.require_memory(32.0 * p * p, f"the covariance of {p:,} columns", "use fit, which needs no such matrix")
     scatter = table.moments(True, allow_single=dtype != FLOAT64)
     checks.check_count(scatter.count, weights is not None)

@@ -14,7 +14,7 @@ from .checks import Array, result_dtype
 from .fitting import fit_table
 from .kernels import members
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS
-from .kernels.covariance import NARROW
+from .kernels.covariance import UNROLLED
 from .kernels.lanes import BAD_INDEX, DEFERRED, WIDEST_IN_LANES
 from .table import Table, of_array
 
@@ -40,12 +40,10 @@ class Batch:
         checks.check_choice("invalid", invalid, ("raise", "mark"))
         self.table, self._n_components, self._marks = table, n_components, invalid == "mark"
         self.options = checks.parse_options(table.shape[1], center, scale, solver)
-        if weights is not None:
-            table.weights = checks.vector(weights, "weights", table.shape[0], "row")
-            checks.check_weights(table.weights)
+        table.weigh(weights)
         if missing == "drop":
-            table.weights = np.where(table.rows_with_gaps(), 0.0, 1.0 if table.weights is None else table.weights)
-        self.narrow = (0,) * table.shape[1] if table.shape[1] <= NARROW else None
+            table.drop_gaps()
+        self.narrow = (0,) * table.shape[1] if table.shape[1] <= UNROLLED else None
         self.size = self.fitted = 0
 
     def allocate(self, size: int, most_rows: int) -> None:
@@ -104,7 +102,7 @@ class Batch:
             raise ValueError(f"too few rows: it has {rows:g}, and needs {max(self.fewest, 2)}")
         table.names = self.table.names
         try:
-            model = fit_table(table, None, self.options, self.request._replace(share=None))
+            model = fit_table(table, self.request._replace(share=None), self.options)
         except ValueError:
             if fault := table.first_fault(slice(None)):
                 table.refuse_cell(numbers[fault[0]], *fault[1:])

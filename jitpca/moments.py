@@ -79,9 +79,7 @@ class Moments:
         n, p = table.shape
         self._check_columns(p, table.names)
         checks.require_memory(48.0 * p * p, f"the covariance of {p:,} columns", "use fit, which needs no such matrix")
-        if weights is not None:
-            table.weights = checks.vector(weights, "weights", n, "row")
-            checks.check_weights(table.weights)
+        table.weigh(weights)
         scatter = table.moments(with_matrix=True)
         if _overflows(scatter):
             table.check_finite()
@@ -138,7 +136,7 @@ class Moments:
         options = checks.parse_options(self._width, center, scale, solver)
         request = checks.parse_request(n_components, self._effective_rows, self._width, options.estimates_mean)
         if table := self._held_table():
-            return fit_table(table, n_components, options, request)
+            return fit_table(table, request, options)
         return _solve(_pose(self._scatter.copy(), self._rows, request, options, self._dtype), self._names)
 
     def _held_table(self) -> Table | None:

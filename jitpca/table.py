@@ -12,10 +12,10 @@ import numpy as np
 
 from . import threads
 from .buffers import no_centre, tiled, tiled_zeros
-from .checks import FLOAT64, Array, Names, check_weights, describe_cell, require_memory
+from .checks import FLOAT64, Array, Names, check_weights, describe_cell, require_memory, vector
 from .kernels import centering, projection
 from .kernels.centering import CENTRE_ROWS, HIGH, LOW
-from .kernels.covariance import COLUMN_ROWS
+from .kernels.covariance import COLUMN_ROWS, UNROLLED
 from .kernels.cpu import VECTOR_BYTES
 from .kernels.products import cross_products, gram, mirror
 from .scatter import WORK, Scatter
@@ -57,6 +57,17 @@ class Table:
         table = copy.copy(self)
         vars(table).update(changes)
         return table
+
+    def weigh(self, weights: Any) -> None:
+        """Check a user's weights, if there are any, and take them on."""
+        if weights is not None:
+            self.weights = vector(weights, "weights", self.shape[0], "row")
+            check_weights(self.weights)
+
+    def drop_gaps(self) -> Array:
+        """Give the rows with NaN a weight of 0, which leaves them out without a copy, and return the weights."""
+        self.weights = np.where(self.rows_with_gaps(), 0.0, 1.0 if self.weights is None else self.weights)
+        return self.weights
 
     def read(self, rows: slice = EVERY, columns: slice = EVERY) -> Array:
         return self.array[rows, columns] if self.array is not None else self._reader(rows, columns, None)
@@ -179,7 +190,7 @@ class Table:
         """
         kernel, (centre, *others), p = ROW_KERNELS[method], arguments, self.shape[1]
         is_long = self.shape[0] >= _FOLDED_ROWS
-        if is_long and method == "project" and max(p, k := others[0].shape[1]) <= 4:
+        if is_long and method == "project" and max(p, k := others[0].shape[1]) <= UNROLLED:
 
             def write_narrow(rows: slice, out: Array) -> bool:
                 if len(out) < 8 or not out.flags.c_contiguous:

@@ -13,8 +13,8 @@ from .jit import inline, jit, kernel
 from .memory import (
     Matrix,
     Span,
-    advanced,
     allocate,
+    clear,
     holds_integers,
     if_given,
     item_size,
@@ -48,7 +48,8 @@ COLUMN_ROWS = 7
 
 NARROW = 6  # up to this many columns, a row in each lane beats a tile that is mostly padding
 _NARROW_CELLS = NARROW**2
-_POOR_SHIFT = 32.0  # the cancellation at which a pass is repeated about the mean that it found
+UNROLLED = 4  # and up to this many, batches and projections too repay kernels for their width
+POOR_SHIFT = 32.0  # the cancellation at which a pass is repeated about the mean that it found
 
 
 @inline
@@ -106,8 +107,8 @@ def _accumulate(x: Matrix, weights: Span | None, work: Span, columns: Matrix, sc
 
 
 @jit
-def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: Matrix, scatter: Matrix) -> float:
-    """Go on as `_accumulate` does, for a few columns and at least a vector of rows, with a row in each lane."""
+def accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: Matrix, scatter: Matrix) -> float:
+    """Do as `_accumulate` does, for a few columns and at least a vector of rows, with a row in each lane."""
     p, zero = len(narrow), zeros(1)
     width, count = lanes(zero), 0.0
     raw, high, low, z = (
@@ -118,6 +119,7 @@ def _accumulate_narrow(x: Matrix, weights: Span | None, narrow: tuple, columns: 
     )
     for j in range(p):
         high[j], low[j] = zero + columns[HIGH, j], zero + columns[LOW, j]
+        clear(scatter.data + j * scatter.row_step, p)
     for first in range(0, x.rows, 2048):
         total, sums, sizes, products = zero, local(NARROW, zero), local(NARROW, zero), local(_NARROW_CELLS, zero)
         i = first
@@ -156,7 +158,7 @@ def moments(
     """Fill in the columns of x and the upper triangle of its padded scatter matrix, and return the total weight.
 
     Products are formed in the type of `work` and added up in float64. `narrow` has an entry per column, and may be
-    given for at most NARROW columns. NaN, infinity and overflow show in the SQUARES.
+    given for at most NARROW columns and at least 8 rows. NaN, infinity and overflow show in the SQUARES.
     """
     p, zero = x.columns, zeros(1)
     choose_shift(x, weights, columns)
@@ -167,16 +169,10 @@ def moments(
                 put(columns, row, j, zero)
         for j in range(p if holds_integers(x.data) and attempt > 0 else 0):
             columns[HIGH, j], columns[LOW, j] = np.rint(columns[HIGH, j]), np.rint(columns[LOW, j])
-        whole_vectors = 0 if narrow is None else (x.rows - 1) & -8
-        count = _accumulate(
-            part(x, whole_vectors, x.rows - whole_vectors, 0, p),
-            advanced(weights, whole_vectors),
-            work,
-            columns,
-            scatter,
-        )
+        if narrow is None:
+            count = _accumulate(x, weights, work, columns, scatter)
         if narrow is not None:
-            count += _accumulate_narrow(part(x, 0, whole_vectors, 0, p), weights, narrow, columns, scatter)
+            count = accumulate_narrow(x, weights, narrow, columns, scatter)
         if count == 0.0:
             return count
         if scatter is not None:
@@ -191,7 +187,7 @@ def moments(
             put(columns, SQUARES, j, squares)
             put(columns, HIGH, j, high)
             put(columns, LOW, j, low)
-            poor |= any_lane(raw > _POOR_SHIFT * squares)
+            poor |= any_lane(raw > POOR_SHIFT * squares)
         if not poor:
             break
     if scatter is not None:

@@ -6,7 +6,7 @@ A row belongs to group codes[i] - lowest.
 from __future__ import annotations
 
 from .centering import HIGH
-from .covariance import NARROW, SIZES, SUMS
+from .covariance import SIZES, SUMS, UNROLLED
 from .jit import inline, kernel
 from .memory import Matrix, Span, allocate, clear, local, release
 from .records import NARROW_RECORD, ROWS, SQUARED_WEIGHT, WEIGHT, carry_of, join, open_record, recentre
@@ -61,11 +61,11 @@ def _hand_in(sums: Span, group: int, p: int, runs: Matrix) -> None:
 
 @kernel
 def group_moments(x: Matrix, narrow: tuple, codes: Span, lowest: int, weights: Span | None, runs: Matrix) -> None:
-    """Add each row to its group's run. `narrow` has an entry for each of at most NARROW columns.
+    """Add each row to its group's run. `narrow` has an entry for each of at most UNROLLED columns.
 
     A group's rows are summed about the first of them, a few at a time, and those sums then join the run.
     """
-    p, z = len(narrow), local(NARROW, 0.0)
+    p, z = len(narrow), local(UNROLLED, 0.0)
     sums = allocate(runs.rows * _sums_length(p), 0.0)
     for row in range(x.rows):
         group = codes[row] - lowest

@@ -10,7 +10,7 @@ import numpy as np
 
 from .access import location, prefetch
 from .centering import HIGH, LOW, SCALE
-from .covariance import _accumulate_narrow, moments
+from .covariance import accumulate_narrow, moments
 from .jit import inline, kernel
 from .lanes import (
     BAD_INDEX,
@@ -147,7 +147,7 @@ def _quick_moments(x: Matrix, weights: Span | None, narrow: tuple | None, column
     own, scatter, _ = open_record(local(NARROW_RECORD, 0.0), p)
     for j in range(p):
         own[HIGH, j] = convert(x[0, j], 0.0)
-    count = _accumulate_narrow(x, weights, narrow, own, scatter)
+    count = accumulate_narrow(x, weights, narrow, own, scatter)
     recentre(count, own, scatter)
     return count if load_lane(1.0, own, scatter, columns, part(c, 0, p, 0, p)) else 0.0
 

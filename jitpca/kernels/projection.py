@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .access import load, load_columns, load_first, store, store_interleaved
 from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, pack, unpack
+from .covariance import UNROLLED
 from .jit import inline, jit, kernel, reduction
 from .memory import Matrix, Span, advanced, allocate, item_size, local, matrix, part, release
 from .simd import any_lane, convert, difference, fma, lane_sum, lanes, not_finite, splat, zeros
@@ -85,13 +86,13 @@ def project(x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, out: 
 def project_narrow(
     x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, narrow: tuple, scores: tuple, out: Matrix
 ) -> bool:
-    """Do as `project` with a row in each lane, from len(narrow) columns to len(scores). Both are at most 4.
+    """Do as `project` with a row in each lane, from len(narrow) columns to len(scores). Both are at most UNROLLED.
 
     There are at least 8 rows, and `out` is contiguous.
     """
     p, k, zero = len(narrow), len(scores), zeros(1)
-    raw, y = local(4, load_first(x.data, 0, 0, zero)), local(4, zero)
-    high, starts, factors = local(4, zero), local(4, zero), local(16, zero)
+    raw, y = local(UNROLLED, load_first(x.data, 0, 0, zero)), local(UNROLLED, zero)
+    high, starts, factors = local(UNROLLED, zero), local(UNROLLED, zero), local(16, zero)
     for m in range(k):
         if offset is not None:
             starts[m] += offset[m]

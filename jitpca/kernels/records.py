@@ -7,15 +7,15 @@ growing, followed by the rounding errors that its scatter matrix has yet to take
 from __future__ import annotations
 
 from .accuracy import JACOBI_ONLY, SINGLE_TOLERANCE, TOLERANCE, VALUE, drop_noise, is_single, standardise
+from .basis import start_tridiagonal
 from .centering import HIGH, LOW, exact_sum
-from .covariance import _POOR_SHIFT, COLUMN_ROWS, NARROW, RAW_SQUARES, SIZES, SQUARES, SUMS, merge
+from .covariance import COLUMN_ROWS, POOR_SHIFT, RAW_SQUARES, SIZES, SQUARES, SUMS, UNROLLED, merge
 from .jacobi import jacobi, jacobi_step
 from .jit import inline, kernel
 from .lanes import FAULTY, count_doubts, fit_moments, is_enough, member_of, rank_bound, set_lane, width_of
 from .memory import Matrix, Span, allocate, copy, if_given, local, matrix, release
 from .results import LANE_REGISTERS, lane_of, new_workspace, settle, write_model
 from .simd import lanes, larger, not_finite, zeros
-from .small import start_tridiagonal
 
 WEIGHT, SQUARED_WEIGHT, ROWS = range(3)  # the second sums each weight times the square of its fading factor
 TALLIES = 3
@@ -26,7 +26,7 @@ def record_length(p: int) -> int:
     return (COLUMN_ROWS + p) * p + TALLIES
 
 
-NARROW_RECORD = record_length.py_func(NARROW)
+NARROW_RECORD = record_length.py_func(UNROLLED)
 
 
 @inline
@@ -76,7 +76,7 @@ def join(record: Span, carry: Matrix | None, other: Span, p: int, has_scatter: t
         copy(other, record, record_length(p))
     elif other_tallies[WEIGHT] != 0.0:
         count, added = tallies[WEIGHT], other_tallies[WEIGHT]
-        if p > NARROW:
+        if p > UNROLLED:
             merge(count, columns, scatter, carry, added, other_columns, if_given(has_scatter, other_scatter))
         else:  # the vectors of such short rows would overlap, and each load would wait for the store before it
             merge(count, columns, None, None, added, other_columns, None)
@@ -94,7 +94,7 @@ def load_lane(factor: float, source: Matrix, scatter: Matrix, columns: Matrix, c
     for i in range(c.rows):
         columns[HIGH, i], columns[LOW, i], columns[SIZES, i] = source[HIGH, i], source[LOW, i], source[SIZES, i]
         columns[SQUARES, i], columns[RAW_SQUARES, i] = scatter[i, i] * factor, source[RAW_SQUARES, i] * factor
-        poor |= source[RAW_SQUARES, i] > _POOR_SHIFT * scatter[i, i]
+        poor |= source[RAW_SQUARES, i] > POOR_SHIFT * scatter[i, i]
         for j in range(i, c.rows):
             c[i, j] = scatter[i, j] * factor
     return not poor
