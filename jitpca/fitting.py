@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import checks, threads
-from .checks import DEFAULT_OPTIONS, FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
+from .checks import FLOAT32, NOTHING_GIVEN, Array, Names, Options, Request, result_dtype
 from .imputation import fit_imputed
 from .inputs import READABLE, as_table
 from .kernels import accuracy
@@ -81,7 +81,7 @@ def fit(
             if count := attempt.entry(X, None, 0, NOTHING_GIVEN, attempt.narrow, attempt.thorough, summary, components):
                 return Model(summary, components, count)
         if attempts:
-            return _fit_in_passes(of_array(X), Request(len(components)), DEFAULT_OPTIONS)
+            return _fit_in_passes(of_array(X), Request(len(components)), checks.parse_options(X.shape[1]))
     checks.check_choice("missing", missing, ("raise", "drop", "impute"))
     table = as_table(X, masked_as_nan=missing != "raise")
     table.progress = progress

@@ -10,7 +10,7 @@ from jitpca.routes import eigen
 
 @pytest.fixture(params=["one-sided", "two-sided"])
 def solve(request, monkeypatch):
-    monkeypatch.setattr(eigen, "_LARGEST_TWO_SIDED", 0 if request.param == "one-sided" else 1000)
+    monkeypatch.setattr(eigen, "LARGEST_TWO_SIDED", 0 if request.param == "one-sided" else 1000)
     return eigen.jacobi_pairs
 
 

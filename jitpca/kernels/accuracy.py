@@ -199,6 +199,12 @@ def judge(ledger: Matrix, k: int, rank: Number, single: bool) -> Number:
 
 
 @inline
+def is_entangled(value: Number, error: Number, worst: Number) -> Number:
+    """Say whether a pair's coupling to one that errs by `worst` could matter to itself."""
+    return error**0.5 * worst**0.5 > TOLERANCE * abs(value)
+
+
+@inline
 def final_value(ledger: Matrix, i: int, rank: Number) -> Number:
     value = ledger[VALUE, i]
     return select((ledger[RANK, i] < rank) & (value > ledger[FLOOR, i]), value, 0.0)

@@ -20,6 +20,7 @@ from .accuracy import (
     VALUE,
     apply_refinement,
     fits_type,
+    is_entangled,
     is_single,
     judge,
     measure,
@@ -56,8 +57,11 @@ def _refine(
     c, turns, tally = part(basis, height, p, 0, p), part(basis, 2 * height, p, 0, p), part(basis, 5 * height, 2, 0, p)
     products = matrix(basis.data + 3 * height * step, p, 2 * step, 2 * step, 1)
     means, squares = tally.data + 2 * step, tally.data + 3 * step
-    doubts = 0
+    doubts, worst = 0, 0.0
     for i in range(p):
+        worst = max(worst, ledger[DOUBT, i] * ledger[ERROR, i])
+    for i in range(p):
+        ledger[DOUBT, i] += is_entangled(ledger[VALUE, i], ledger[ERROR, i], worst)
         doubts += ledger[DOUBT, i] > 0.0
     is_partial, chosen = 3 * ((doubts + 7) & -8) <= p, 0
     for i in range(p):

@@ -19,6 +19,7 @@ from ..kernels.accuracy import (
     SPREAD,
     TOLERANCE,
     VALUE,
+    is_entangled,
 )
 from ..kernels.small import LARGEST_JACOBI
 from ..table import product
@@ -178,7 +179,7 @@ def spreads(axes: Array, variances: Array) -> Array:
 
 def entangled(pairs: Pairs, doubtful: Array) -> Array:
     """Widen a set of doubtful pairs by those whose coupling to it could matter to themselves."""
-    return doubtful | (np.sqrt(pairs.errors) * np.sqrt(pairs.errors[doubtful].max()) > TOLERANCE * np.abs(pairs.values))
+    return doubtful | is_entangled.py_func(pairs.values, pairs.errors, pairs.errors[doubtful].max())
 
 
 def refine(
