@@ -201,8 +201,8 @@ def store_interleaved(_: Emitted, span: Span, index: Emitted, narrow: tuple, col
 
 
 def emit_prefetch(builder: Emitted, location: Emitted) -> None:
-    """Ask for the cache line at an integer address, which need not be valid, to be brought into the second level."""
-    call_llvm(builder, "prefetch.p0", ir.VoidType(), [builder.inttoptr(location, BYTES), I32(0), I32(2), I32(1)])
+    """Ask for the cache line at an integer address, which need not be valid, to be brought near."""
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), [builder.inttoptr(location, BYTES), I32(0), I32(3), I32(1)])
 
 
 @intrinsic

@@ -89,6 +89,22 @@ def _stage(x: Matrix, stage: Span, like: Span) -> None:
         store(stage, i * width, load_spaced(x.data, i * x.row_step, x.column_step, x.columns, like))
 
 
+@inline
+def _is_streamed(x: Matrix) -> bool:
+    """Say whether a block's rows are so short that memory is the limit, and must be kept busy while they are packed."""
+    return x.column_step == 1 and x.row_step == x.columns and x.columns * item_size(x.data) <= 256 and x.rows >= 32
+
+
+@inline
+def upcoming(x: Matrix, left: int) -> Matrix:
+    """Return the rows to prefetch while a block is multiplied, if `left` more rows follow it.
+
+    Those of a streamed block are two blocks ahead, less the first quarter, which `pack` has asked for.
+    """
+    first, stop = (x.rows + x.rows // 4, 2 * x.rows) if _is_streamed(x) else (0, x.rows)
+    return part(x, x.rows + first, max(min(stop, left) - first, 0), 0, x.columns)
+
+
 @jit
 def pack(
     x: Matrix, centre: Matrix, roots: Span | None, panel: Matrix | None, tally: Matrix | None, stage: Span
@@ -100,6 +116,9 @@ def pack(
     """
     like = either(panel, centre).data
     width = lanes(like)
+    coming, pace = location(x.data), 0
+    if _is_streamed(x):
+        coming, pace = location(x.data + 2 * x.rows * x.row_step), width * item_size(x.data) // 4
     j = 0
     while j < x.columns:
         count = min(width, x.columns - j)
@@ -128,6 +147,8 @@ def pack(
                 prefetch(location(source + i * step) + _AHEAD)
             if panel is not None:
                 store(panel.data, i * panel.row_step + j, z)
+                prefetch(coming)
+                coming += pace
         if tally is not None:
             _add(tally, 0, j, count, total)
             _add(tally, 1, j, count, size)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from .access import get, load, load_columns, load_first, put, store_first
-from .centering import HIGH, LOW, choose_shift, exact_sum, pack
+from .centering import HIGH, LOW, choose_shift, exact_sum, pack, upcoming
 from .jit import inline, jit, kernel
 from .memory import (
     Matrix,
@@ -97,10 +97,11 @@ def _accumulate(x: Matrix, weights: Span | None, work: Span, columns: Matrix, sc
         rows = min(height, x.rows - first)
         panel = matrix(buffer, rows, p, step, 1)
         count += take_roots(weights, first, rows, scratch)
-        pack(part(x, first, rows, 0, p), columns, if_given(weights, scratch), if_given(scatter, panel), tally, stage)
+        block = part(x, first, rows, 0, p)
+        pack(block, columns, if_given(weights, scratch), if_given(scatter, panel), tally, stage)
         first += rows
         if scatter is not None:
-            ahead = lines_of(part(x, first, min(height, x.rows - first), 0, p))
+            ahead = lines_of(upcoming(block, x.rows - first))
             multiply(matrix(buffer, p, rows, 1, step), panel, scatter, first > rows, True, ahead)
     release(buffer)
     return count

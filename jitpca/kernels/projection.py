@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .access import load, load_columns, load_first, store, store_interleaved
-from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, pack, unpack
+from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, pack, unpack, upcoming
 from .covariance import UNROLLED
 from .jit import inline, jit, kernel, reduction
 from .memory import Matrix, Span, advanced, allocate, item_size, local, matrix, part, release
@@ -26,7 +26,8 @@ def _new_panels(x: Matrix, basis: Matrix) -> tuple[Matrix, Matrix, Span]:
     """Allocate a panel for a block of x, one for its scores, and a stage."""
     size = item_size(basis.data)
     step, score_step = row_length(min(x.columns, _DEPTH), size), row_length(basis.columns, size)
-    height = min((x.rows + 7) & -8, (32 if 512 <= step * size <= 1024 else 64) if score_step <= 4096 else 16)
+    height = 16 if score_step > 4096 else 32 if 192 <= step * size <= 1024 else 64  # to suit the first-level cache
+    height = min(height, (x.rows + 7) & -8)
     buffer = allocate(height * (step + score_step), basis)
     panel = matrix(buffer, height, min(x.columns, _DEPTH), step, 1)
     return (
@@ -40,13 +41,13 @@ def _new_panels(x: Matrix, basis: Matrix) -> tuple[Matrix, Matrix, Span]:
 def _score_block(
     x: Matrix, following: int, centre: Matrix, basis: Matrix, panel: Matrix, scores: Matrix, stage: Span
 ) -> None:
-    """Project a block of rows, and prefetch the `following` rows."""
+    """Project a block of rows, which `following` more rows follow."""
     for j in range(0, x.columns, _DEPTH):
         columns = min(_DEPTH, x.columns - j)
         pack(part(x, 0, x.rows, j, columns), part(centre, 0, CENTRE_ROWS, j, columns), None, panel, None, stage)
         ahead = part(x, 0, x.rows, j + columns, min(_DEPTH, x.columns - j - columns))
         if ahead.columns == 0:
-            ahead = part(x, x.rows, following, 0, min(_DEPTH, x.columns))
+            ahead = upcoming(part(x, 0, x.rows, 0, min(_DEPTH, x.columns)), following)
         multiply(
             part(panel, 0, x.rows, 0, columns),
             part(basis, j, columns, 0, basis.columns),
@@ -68,8 +69,7 @@ def project(x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, out: 
     first = 0
     while first < x.rows:
         rows = min(panel.rows, x.rows - first)
-        following = min(panel.rows, x.rows - first - rows)
-        _score_block(part(x, first, rows, 0, x.columns), following, centre, basis, panel, scores, stage)
+        _score_block(part(x, first, rows, 0, x.columns), x.rows - first - rows, centre, basis, panel, scores, stage)
         if offset is not None:
             for i in range(rows):
                 row = scores.data + i * scores.row_step
@@ -139,7 +139,7 @@ def distances(
     for first in range(0, x.rows, panel.rows):
         rows = min(panel.rows, x.rows - first)
         block, block_scores = part(x, first, rows, 0, x.columns), part(scores, 0, rows, 0, basis.columns)
-        _score_block(block, min(panel.rows, x.rows - first - rows), centre, basis, panel, scores, stage)
+        _score_block(block, x.rows - first - rows, centre, basis, panel, scores, stage)
         for i in range(rows):
             out[first + i, 0], out[first + i, 1] = _square_norm(scores, i, whitener), 0.0
         if negated_axes is not None:

@@ -98,35 +98,36 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, add: bool, upper: bool, ahead: tup
     width = lanes(b.data)
     rows, columns = a.rows, b.columns
     run, runs, run_length, run_spacing = ahead
-    tiles = ((rows + _ROWS - 1) // _ROWS) * ((columns + _VECTORS * width - 1) // (_VECTORS * width))
-    if upper and rows >= columns:
-        tiles = min(tiles, tiles // 2 + 1)
-    pace = min(64, run_length // (tiles * a.columns) + 1) if runs == 1 else 0
-    quota, offset = runs * (run_length + 63) // (64 * tiles) + 1 if runs > 1 else 0, 0
+    across = (columns + width - 1) // width
+    work = (rows + _ROWS - 1) // _ROWS * across  # in tiles of one vector, among which the prefetching is shared
+    work = (work + across) // 2 if upper and rows >= columns else work
+    share = run_length // (work * a.columns) + 1 if runs == 1 else 0
+    quota, offset = runs * (run_length + 63) // (64 * work) + 1 if runs > 1 else 0, 0
     start = 0
     while start < columns:
         stop = min(start + _VECTORS * width, columns)
         i = 0
         while i < (min(rows, stop) if upper else rows):
             j = max(start, i & -width) if upper else start
-            left = quota
+            vectors = (stop - j + width - 1) // width
+            pace, left = min(64, share * vectors), quota * vectors
             while left > 0 and runs > 0:
                 prefetch(run + offset)
                 left, offset = left - 1, offset + 64
                 if offset >= run_length:
                     run, runs, offset = run + run_spacing, runs - 1, 0
-            if stop - j > 2 * width and rows - i <= _HALF_ROWS:
+            if vectors == 3 and rows - i <= _HALF_ROWS:
                 _tile(_HALF_ROWS, 3, a, b, c, i, j, add, run + offset, pace)
-            elif stop - j > 2 * width:
+            elif vectors == 3:
                 _tile(_ROWS, 3, a, b, c, i, j, add, run + offset, pace)
-            elif stop - j > width:
+            elif vectors == 2:
                 _tile(_ROWS, 2, a, b, c, i, j, add, run + offset, pace)
             elif rows - i > _HALF_ROWS:
                 _tile(_ROWS, 1, a, b, c, i, j, add, run + offset, pace)
             else:
                 _tile(_HALF_ROWS, 1, a, b, c, i, j, add, run + offset, pace)
             offset += pace * a.columns
-            pace = pace if offset < run_length else 0
+            share = share if offset < run_length else 0
             i += _ROWS
         start = stop
 
