@@ -91,7 +91,7 @@ def fit_groups(
         as_table(X, masked_as_nan=missing == "drop"), n_components, center, scale, weights, missing, solver, invalid
     )
     groups = Groups(labels, batch.table.shape[0])
-    if groups.are_few(*batch.table.shape):
+    if groups.are_few(batch.table):
         distinct = _fit_unsorted(batch, groups)
         if batch.fitted == batch.size:
             return batch.models(distinct)

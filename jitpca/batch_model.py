@@ -10,7 +10,7 @@ import numpy as np
 
 from . import threads
 from .checks import Array, Names, check_same_columns, describe_cell, real_array, require_memory
-from .inputs import as_table, is_readable, readable
+from .inputs import as_table, exact_rows, is_readable, readable
 from .kernels import members
 from .kernels.centering import HIGH, SCALE
 from .labels import label_array
@@ -25,6 +25,8 @@ def stacked_rows(stack: Array) -> Table:
     size, n, p = stack.shape
     if is_readable(stack) and (size == 1 or stack.strides[0] == n * stack.strides[1]):
         return of_array(stack.reshape(size * n, p))
+    if stack.itemsize > 8 and stack.size:
+        return as_table(stack.reshape(size * n, p))
 
     def read(rows: slice, columns: slice, _: Array | None) -> Array:
         start, stop, _step = rows.indices(size * n)
@@ -121,6 +123,11 @@ class ModelBatch(Fitted):
 
         if n:
             threads.run(of_rows, threads.split(n, 3 + p * (k + 2) / 2, longest=max(1, 2**19 // (p + 1))))
+        if table.is_wider_than_float64:  # the kernel has rounded it
+            order = np.argsort(positions := owners(slice(0, n)), kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(positions[order])) + 1):
+                if not np.isnan(self._counts[member := positions[rows[0]]]):
+                    out[rows] = self[member].transform(exact_rows(table, rows), whiten)
         return out.reshape(*shape, k)
 
     def inverse_transform(self, Y: Any, labels: Any = None, *, whiten: bool = False) -> Array:

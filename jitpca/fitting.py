@@ -194,8 +194,9 @@ def _with_unknown_rest(model: Model, table: Table) -> Model:
 
 
 def build_model(problem: Problem, values: Array, axes: Array, names: Names) -> Model:
-    summary = np.zeros((SUMMARY_ROWS, axes.shape[1]))
-    summary[:CENTRE_ROWS], summary[FEATURE_VARIANCES] = problem.columns[:CENTRE_ROWS], problem.variances
+    """Make a model, whose summary takes over the problem's columns."""
+    summary = problem.columns[:SUMMARY_ROWS]
+    summary[FEATURE_VARIANCES], summary[SPECTRUM] = problem.variances, 0.0
     summary[SPECTRUM, : len(values)] = values
     checks.check_range(values[: len(axes)], problem.dtype)
     components = np.require(axes, problem.dtype, ["C", "W"])

@@ -14,8 +14,8 @@ from .table import Table, of_array
 
 READABLE = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]))
 _SMALL_CELLS = 2**18  # a table this small is converted at once
-_FEW_CELLS = 2**14  # converting these twice takes less time than cutting off a row
 _SHORT_COLUMN = 1000  # so is one whose columns take less time to copy than to fetch one by one
+_FEW_CELLS = 2**14  # converting these twice takes less time than cutting off a row
 
 
 def is_readable(array: Array) -> bool:
@@ -37,6 +37,8 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 def as_table(X: Any, name: str = "X", masked_as_nan: bool = False) -> Table:
     if type(X) is not np.ndarray:
+        if isinstance(X, Table):
+            return X
         if is_instance(X, "pandas", "DataFrame"):
             return _from_pandas(X, name)
         if is_instance(X, "polars", "DataFrame"):
@@ -70,6 +72,7 @@ def _from_sliceable(source: Any, name: str) -> Table:
         functools.partial(_read_slice, source, name), (int(source.shape[0]), int(source.shape[1])), source.dtype
     )
     table.is_wider_than_float64 = source.dtype.itemsize > 8
+    table.exact_columns = functools.cache(lambda: list(np.asarray(source[:, :]).T))
     chunks = getattr(source, "chunks", None)
     if isinstance(chunks, tuple) and all(isinstance(length, int) for length in chunks):
         table.chunks = chunks
@@ -135,7 +138,10 @@ def _from_polars(frame: Any, name: str) -> Table:
         dtype = series.dtype
         if not (dtype.is_numeric() or dtype == polars.Boolean):
             raise _refuse_column(name, series.name, dtype)
-        plain = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype) and not series.has_nulls())
+        if dtype.is_integer() and "128" in str(dtype):  # NumPy has no such type, but most values fit 64 bits
+            short = series.cast(polars.Int64, strict=False)
+            series = series.cast(polars.Float64) if short.has_nulls() else short
+        plain = dtype.is_float() or (dtype.is_integer() and not series.has_nulls())
         columns.append((series if plain else series.cast(polars.Float64)).to_numpy())
     return _from_columns(columns, tuple(frame.columns))
 
@@ -146,9 +152,15 @@ def _from_columns(columns: list[Array], names: Names) -> Table:
     dtype = next(iter(dtypes)) if len(dtypes) == 1 and dtypes <= READABLE else dtype
     table = Table(_Columns(columns, dtype).read, (len(columns[0]), len(columns)), dtype, names)
     table.is_wider_than_float64 = dtype == FLOAT64 and any(map(exceeds_float64, columns))
+    table.exact_columns = columns.copy
     if not table.is_wider_than_float64 and table.shape[0] * table.shape[1] <= _SMALL_CELLS:
         table.array = table.read()
     return table
+
+
+def exact_rows(table: Table, rows: slice | Array) -> Table:
+    """Return some rows of a table that is wider than float64, with all their digits."""
+    return _from_columns([column[rows] for column in table.exact_columns()], table.names)
 
 
 def exceeds_float64(column: Array) -> bool:

@@ -43,9 +43,10 @@ class Groups:
     def labels_of(self, present: Array) -> Array:
         return (present + self._lowest).astype(self._dtype) if self._distinct is None else self._distinct
 
-    def are_few(self, n: int, p: int) -> bool:
+    def are_few(self, table: Table) -> bool:
         """Say whether it is faster to keep every group's moments at hand than to sort the rows."""
-        return p <= UNROLLED and self._size <= min(n // 32, _FEW)
+        n, p = table.shape
+        return p <= UNROLLED and self._size <= min(n // 32, _FEW) and not table.is_wider_than_float64
 
     def moments(self, table: Table) -> Array:
         """Return a run, as `kernels.records` describes it, for each code."""

@@ -62,6 +62,8 @@ def center(X: Any) -> tuple[Array, Array]:
         if threads.run(lambda part: whole.center(x[:, part], centred[:, part], mean[part]), parts, operator.and_):
             return centred, mean
     columns = table.moments(with_matrix=False).columns
+    if not np.isfinite(columns[HIGH]).all():
+        table.check_finite()
     return table.map_rows("center", (columns,), table.shape[1], dtype), columns[HIGH].astype(dtype)
 
 

@@ -12,6 +12,7 @@ from . import checks, threads
 from .batch_model import ModelBatch
 from .checks import Array, result_dtype
 from .fitting import fit_table
+from .inputs import exact_rows
 from .kernels import members
 from .kernels.accuracy import FEATURE_VARIANCES, SPECTRUM, SUMMARY_ROWS
 from .kernels.covariance import UNROLLED
@@ -60,6 +61,11 @@ class Batch:
     def arguments(self, part: slice) -> tuple[Any, ...]:
         """Return what every batch kernel takes last."""
         return self.fewest, *self.options, self.summaries[part], self.components[part], self.counts[part]
+
+    def member_table(self, rows: slice | Array, values: Array) -> Table:
+        """Return some rows with their weights, given their values as kernels read them."""
+        own = exact_rows(self.table, rows) if self.table.is_wider_than_float64 else of_array(values)
+        return own.replace(weights=self.table.weights_of(rows))
 
     def finish(
         self, name: Callable[[int], str], table_of: Callable[[int], tuple[Table, Any]], labels: Array | None = None
@@ -164,15 +170,18 @@ def fit_members(
     def table_of(member: int) -> tuple[Table, Any]:
         own: Any = slice(starts[member], starts[member + 1])
         if rows is None or whole is None:
-            return of_array(table.read(own)).replace(weights=table.weights_of(own)), range(n)
+            return batch.member_table(own, table.read(own)), range(n)
         own = rows[own] if is_ragged else rows[member]
         if (wild := (own < 0) | (own > n)).any():
             raise IndexError(f"{name(member)} has the row number {own[wild][0]}, but X has {n} rows")
         own = own[own != n]
+        if table.is_wider_than_float64 and len(own):
+            return batch.member_table(own, whole[own]), own
         gathered = Table(lambda part, columns, _: whole[own[part], columns], (len(own), p), whole.dtype)
         return gathered.replace(weights=table.weights_of(own)), own
 
     cost, grain = 40 + p**3 + int(starts[-1]) / size * p * (1 + p / 16), 16 if in_lanes and longest < 1000 else 1
     most = None if table.array is not None or rows is not None else max(1, 2**18 // (longest * p))
-    batch.fitted += threads.run(of_members, threads.split(size, cost, longest=most, grain=grain), operator.add)
+    if not table.is_wider_than_float64:  # the kernels would round it, so each member is left to `fit`
+        batch.fitted += threads.run(of_members, threads.split(size, cost, longest=most, grain=grain), operator.add)
     return batch.finish(name, table_of, labels)

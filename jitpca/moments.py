@@ -27,7 +27,7 @@ class Moments:
     """The running mean and covariance of rows that are seen once, in memory that does not grow with their number.
 
     The result does not depend on how the rows are cut or ordered, beyond rounding. Until there are more rows than
-    columns, it also holds a copy of them.
+    columns, it also holds a copy of them, if float64 or their own dtype can.
 
     Examples
     --------

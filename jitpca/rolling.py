@@ -16,7 +16,7 @@ from .inputs import as_table
 from .kernels import records, rolling
 from .kernels.lanes import WIDEST_IN_LANES
 from .members import Batch, fit_members, repeated_rows
-from .table import Table, of_array
+from .table import Table
 
 _RECORD_BYTES = 2**23  # of a part's moments, between the kernel that forms them and the one that solves them
 
@@ -113,8 +113,9 @@ def fit_rolling(
             factors = decay ** np.maximum(last - np.arange(rows.stop), 0)
             own = factors * (1.0 if own is None else own)
             own *= own.sum() / (own @ factors or 1.0)
-        return of_array(x[rows]).replace(weights=own), rows_of(member)
+        return batch.member_table(rows, x[rows]).replace(weights=own), rows_of(member)
 
+    parts = [] if batch.table.is_wider_than_float64 else parts  # the kernels would round it
     for first in range(0, len(parts), 64):  # in waves, so that few runs are held at once
         jobs = [(part, next(runs) if runs else None) for part in parts[first : first + 64]]
         batch.fitted += threads.run(of_windows, jobs, operator.add)

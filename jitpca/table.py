@@ -52,6 +52,7 @@ class Table:
         self.first_row = 0  # where these rows start in a larger table, for messages
         self.chunks = (1, 1)  # blocks start at multiples of these
         self.is_wider_than_float64 = False  # so it must be shifted before it is converted
+        self.exact_columns: Callable[[], list[Array]] = list  # of such a table
 
     def replace(self, **changes: Any) -> Table:
         table = copy.copy(self)

@@ -1,6 +1,7 @@
 """Our thread pool. Work is cut by shape alone and merged in order, so any number of threads gives the same bits."""
 
 import contextlib
+import math
 import operator
 import os
 import queue
@@ -86,14 +87,13 @@ def split(
 ) -> list[slice]:
     """Cut range(length), which costs `nanoseconds` an item, into parts that start at multiples of `grain`.
 
-    `shortest` is the length that repays merging a part's result; it yields only to the first split in two.
+    `shortest` is the length that repays merging a part's result; it yields only to the first split in two. Parts come
+    in even numbers, since an odd one would leave one of two cores idle.
     """
     total = length * nanoseconds
-    count = int(
-        min(total / _SHORTEST_PART, max(2, total / (4 * _SHORTEST_PART)), _USUAL_PARTS, max(2, length // shortest))
-    )
-    count = max(1, count & -2, -int(-total // _LONGEST_PART), -(-length // (longest or max(length, 1))))
-    count += count % 2 if count > 1 else 0  # an odd part would leave one of two cores idle
+    worthwhile = min(total / _SHORTEST_PART, max(2, total / (4 * _SHORTEST_PART)), _USUAL_PARTS)
+    needed = max(math.ceil(total / _LONGEST_PART), -(-length // longest) if longest else 1)
+    count = max(1, int(min(worthwhile, max(2, length // shortest))) & -2, needed + needed % 2 if needed > 1 else 1)
     head = int(_HEAD_START / nanoseconds) // grain * grain if count > 1 and total >= count * _SHORTEST_PART else 0
     head = head if head + length / count < (longest or length) else 0
     size = max(1, -(-(length - head) // (count * grain))) * grain
@@ -139,22 +139,23 @@ class _Job:
         self._started = self._merged = self._helping = 0
         self._end = len(parts)
         self._waiting: dict[int, Any] = {}
-        self._turn = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()  # entered directly: Ctrl-C inside a condition's Python code would leave it held
+        self._turn = threading.Condition(self._lock)
 
     def help(self) -> None:
-        with self._turn:
+        with self._lock:
             self._helping += 1
         try:
             self.work()
         except BaseException as failure:  # such as SystemExit from a reader: the caller raises it
             self._fail(-1, failure)
-        with self._turn:
+        with self._lock:
             self._helping -= 1
             self._turn.notify_all()
 
     def close(self) -> None:
         """Start no more parts, and wait for those under way."""
-        with self._turn:
+        with self._lock:
             self._end = 0
             self._turn.notify_all()
             while self._helping:
@@ -168,12 +169,12 @@ class _Job:
                 self._fail(index, failure)
 
     def _fail(self, index: int, failure: BaseException) -> None:
-        with self._turn:
+        with self._lock:
             self.failures[index], self._end = failure, 0
             self._turn.notify_all()
 
     def _claim(self) -> int | None:
-        with self._turn:
+        with self._lock:
             while self._started < self._end:
                 if self._started - self._merged < self._lead:
                     self._started += 1
@@ -182,7 +183,7 @@ class _Job:
         return None
 
     def _hand_in(self, index: int, result: Any) -> None:
-        with self._turn:
+        with self._lock:
             self._waiting[index] = result
             while self._merged in self._waiting:
                 result = self._waiting.pop(self._merged)

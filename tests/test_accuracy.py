@@ -112,3 +112,31 @@ def test_extreme_options_are_right_or_refused(rng):
             jitpca.fit(X, **options)
     with pytest.raises(ValueError, match="overflow"):
         jitpca.fit(np.c_[X, np.full(200, 1e160)], center=False, scale=True)
+
+
+def with_spectrum(rng, n, singular, turn=True):
+    """Return centred data with these singular values, and its variances."""
+    rows = rng.standard_normal((n, len(singular)))
+    X = np.linalg.qr(rows - rows.mean(axis=0))[0] * singular
+    if turn:
+        X = X @ np.linalg.qr(rng.standard_normal((len(singular),) * 2))[0]
+    return X, np.sort(singular)[::-1] ** 2 / (n - 1)
+
+
+@pytest.mark.parametrize(("n", "p", "solver"), [(101, 100, "auto"), (300, 250, "auto"), (300, 150, "jacobi")])
+def test_many_equal_small_variances(rng, n, p, solver):
+    for small in np.linspace(1.2e-3, 2e-3, 12):
+        X, variances = with_spectrum(rng, n, np.r_[np.ones(p // 10), np.full(p - p // 10, small)])
+        np.testing.assert_allclose(jitpca.fit(X, solver=solver).variances, variances, rtol=1e-10)
+
+
+def test_wide_data_whose_small_variances_crowd_at_the_level_of_rounding(rng):
+    for _ in range(200):
+        X, variances = with_spectrum(rng, 52, 10 ** rng.uniform(-2, 2, 51) * np.repeat([1, 1e-9], [30, 21]), False)
+        np.testing.assert_allclose(jitpca.fit(np.c_[X, np.zeros((52, 21))]).variances, variances, rtol=1e-10)
+
+
+def test_float32_variances_descend_when_some_count_as_zero(rng):
+    for _ in range(300):
+        X = with_spectrum(rng, 40, 10 ** rng.uniform(-9, 0, 8))[0] * 10 ** rng.uniform(-3, 3, 8)
+        assert (np.diff(jitpca.fit(X.astype("f4")).variances) <= 0).all()

@@ -231,3 +231,26 @@ def test_transform_does_not_copy_a_strided_stack_whole(rng, shape):
     np.testing.assert_allclose(
         batch.inverse_transform(scores[:, 1:])[-1, -1], batch[-1].inverse_transform(scores[-1])[-1]
     )
+
+
+@pytest.mark.parametrize("holder", ["pandas", "polars", "longdouble"])
+def test_timestamps_beside_floats_keep_their_digits(rng, holder):
+    ticks, y, labels = rng.integers(0, 90, 70), rng.standard_normal(70), np.arange(70) % 2
+    late, plain = ticks + 1_790_000_000_123_456_789, np.c_[ticks, y]
+    if holder == "longdouble":
+        if np.finfo(np.longdouble).nmant < 63:
+            pytest.skip("longdouble is float64 here")
+        X = np.c_[late.astype(np.longdouble), y]
+        np.testing.assert_allclose(
+            jitpca.fit_batch(X[None]).variances, jitpca.fit_batch(plain[None]).variances, rtol=1e-10
+        )
+    else:
+        X = pytest.importorskip(holder).DataFrame({"t": late, "y": y})
+    for call in (
+        lambda X: jitpca.fit_groups(X, labels).variances,
+        lambda X: jitpca.fit_groups(X, labels).transform(X, labels),
+        lambda X: jitpca.fit_neighbors(X, [[0, 5, 9, 70], [1, 2, 3, 4]]).variances,
+        lambda X: jitpca.fit_rolling(X, 60).variances,
+        lambda X: jitpca.fit_rolling(X, 60, halflife=9).variances,
+    ):
+        np.testing.assert_allclose(call(X), call(plain), rtol=1e-10, atol=1e-10)

@@ -100,3 +100,11 @@ def test_compiled_callers_get_errors_even_with_fastmath():
     for A, message in ([[1, 2], [3, 4]], "symmetric"), ([[1, np.nan], [np.nan, 1]], "NaN"), ([[1, 2]], "square"):
         with pytest.raises(ValueError, match=message):
             solve(np.float32(A))
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (100_003, 3), (40, 9000)], ids=str)
+def test_center_names_a_bad_cell_wherever_it_is(shape):
+    X = np.zeros(shape)
+    X[-1, 1] = np.nan
+    with pytest.raises(ValueError, match=f"NaN at row {shape[0] - 1}, column 1"):
+        jitpca.center(X)

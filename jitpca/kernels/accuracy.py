@@ -169,6 +169,21 @@ def drop_noise(ledger: Matrix) -> None:
 
 
 @kernel
+def crowded_error(values: Span, p: int, i: int, error: Number) -> Number:
+    """Return a value's error, given that of one entry. Equal values move by the norm of their whole block of those."""
+    reach, crowd = error * sqrt(float(p)), splat(0.0, error)
+    for j in range(p):
+        crowd += select(magnitude(values[j] - values[i]) <= reach, 1.0, 0.0)
+    return error * larger(0.5 * sqrt(crowd), 1.0)
+
+
+@inline
+def jacobi_growth(p: int) -> float:
+    """Return what the Jacobi method's many rotations add to the rounding error of the matrix, as a share of that."""
+    return max(p**0.5 / 3.0 - 1.0, 0.0)
+
+
+@kernel
 def judge(ledger: Matrix, k: int, rank: Number, single: bool) -> Number:
     """Mark the values whose errors could break the contract for the leading k, and return how many there are.
 
@@ -192,7 +207,11 @@ def judge(ledger: Matrix, k: int, rank: Number, single: bool) -> Number:
         allowed = value * fma(10.0 * epsilon, kappa, tolerance)
         discarded = select(ledger[RANK, i] < rank, larger(DISCARDED_TOLERANCE * first_discarded, allowed), error)
         allowed = select(value + error >= last_kept, allowed, discarded)
-        settled = (error <= allowed) | (value + error <= ledger[FLOOR, i])
+        is_null = value + error <= ledger[FLOOR, i]
+        if p > 4 and any_lane((error < allowed) & (error * sqrt(float(p)) > 2.0 * allowed)):
+            crowded = crowded_error(ledger.data + VALUE * ledger.row_step, p, i, error)
+            error = select(error < allowed, crowded, error)
+        settled = (error <= allowed) | is_null
         ledger[DOUBT, i] = select(settled, 0.0, 1.0)
         doubts += ledger[DOUBT, i]
     return doubts

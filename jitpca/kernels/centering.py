@@ -6,7 +6,7 @@ one float would lose at a large offset, and a centred value is (x - HIGH - LOW) 
 
 from __future__ import annotations
 
-from .access import get, load, load_first, load_spaced, location, prefetch, put, store, store_first, transpose
+from .access import load, load_first, load_spaced, location, prefetch, put, store, store_first, transpose
 from .jit import inline, jit, kernel
 from .memory import Matrix, Span, allocate, either, item_size, local, part, release
 from .simd import (
@@ -24,6 +24,7 @@ from .simd import (
     smaller,
     splat,
 )
+from .tile import row_length
 
 HIGH, LOW, SCALE = range(3)
 CENTRE_ROWS = 3
@@ -164,8 +165,8 @@ def _add(tally: Matrix, row: int, j: int, count: int, amounts: Number) -> None:
 
 
 @jit
-def unpack(panel: Matrix, out: Matrix) -> bool:
-    """Copy a panel into `out`, whose rows are contiguous, and say whether every value is finite."""
+def unpack(panel: Matrix, offset: Span | None, out: Matrix) -> bool:
+    """Copy a panel, plus an offset for each column, to the contiguous rows of `out`. Say whether it is all finite."""
     width = lanes(panel.data)
     zero = splat(0.0, panel.data)
     spoiled = zero > 0.0
@@ -174,6 +175,8 @@ def unpack(panel: Matrix, out: Matrix) -> bool:
         j = 0
         while j < out.columns:
             y = load(panel.data, i * panel.row_step + j)
+            if offset is not None:
+                y += load(offset, j)
             store_first(out.data, i * out.row_step + j, out.columns - j, y)
             prefetch(location(out.data + (i * out.row_step + j)) + ahead)
             spoiled |= not_finite(convert(y, out.data))
@@ -181,23 +184,31 @@ def unpack(panel: Matrix, out: Matrix) -> bool:
     return not any_lane(spoiled)
 
 
+@inline
+def _ahead(x: Matrix) -> int:
+    """Return how many bytes ahead to prefetch: along the rows, or two rows down a strip of longer ones."""
+    return 2 * x.row_step * item_size(x.data) if x.row_step > 2 * x.columns * x.column_step else 4 * _AHEAD
+
+
 @kernel
 def center_rows(x: Matrix, centre: Matrix, out: Matrix) -> bool:
     """Write the centred rows of x to `out`, computing in float64, and say whether they are finite."""
     p, width = x.columns, lanes(centre.data)
-    factors = allocate(p + width, 0.0)
+    step = row_length(p, 8)
+    own = allocate(CENTRE_ROWS * step, 0.0)  # padded, and with the scales inverted
     for j in range(p):
-        factors[j] = 1.0 / centre[SCALE, j]
-    spoiled = load(factors, 0) < 0.0
+        own[j], own[step + j], own[2 * step + j] = centre[HIGH, j], centre[LOW, j], 1.0 / centre[SCALE, j]
+    spoiled = load(own, 0) < load(own, 0)
+    source_ahead, target_ahead = _ahead(x), _ahead(out)
     for i in range(x.rows):
-        j = 0
+        source, target, j = x.data + i * x.row_step, out.data + i * out.row_step, 0
         while j < p:
-            raw = load_spaced(x.data, i * x.row_step + j * x.column_step, x.column_step, p - j, factors)
-            z = (difference(raw, get(centre, HIGH, j)) - get(centre, LOW, j)) * load(factors, j)
-            put(out, i, j, z)
-            prefetch(location(out.data + (i * out.row_step + j)) + 4 * _AHEAD)
-            prefetch(location(x.data + (i * x.row_step + j * x.column_step)) + 4 * _AHEAD)
-            spoiled |= not_finite(convert(z, out.data))
+            raw = load_spaced(source, j * x.column_step, x.column_step, p - j, own)
+            z = (difference(raw, load(own, j)) - load(own, step + j)) * load(own, 2 * step + j)
+            store_first(target, j, p - j, z)
+            prefetch(location(source + j * x.column_step) + source_ahead)
+            prefetch(location(target + j) + target_ahead)
+            spoiled |= not_finite(convert(z, target))
             j += width
-    release(factors)
+    release(own)
     return not any_lane(spoiled)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .access import load, load_columns, load_first, store, store_interleaved
+from .access import load, load_columns, load_first, store_interleaved
 from .centering import CENTRE_ROWS, HIGH, LOW, SCALE, pack, unpack, upcoming
 from .covariance import UNROLLED
 from .jit import inline, jit, kernel, reduction
@@ -10,6 +10,7 @@ from .memory import Matrix, Span, advanced, allocate, item_size, local, matrix, 
 from .simd import any_lane, convert, difference, fma, lane_sum, lanes, not_finite, splat, zeros
 from .tile import NOTHING_AHEAD, lines_of, multiply, row_length
 
+_STRIP = 48  # results of each row formed at once
 _DEPTH = 256  # columns packed at once
 
 
@@ -64,19 +65,23 @@ def project(x: Matrix, centre: Matrix, basis: Matrix, offset: Span | None, out: 
 
     The basis and the offset are padded with zeros, and their type is the one to compute in.
     """
-    panel, scores, stage = _new_panels(x, basis)
+    k = basis.columns
+    strip = min(k, _STRIP) if x.columns <= _DEPTH else k  # many results are written while they are in cache
+    panel, scores, stage = _new_panels(x, part(basis, 0, x.columns, 0, strip))
     finite = True
     first = 0
     while first < x.rows:
-        rows = min(panel.rows, x.rows - first)
-        _score_block(part(x, first, rows, 0, x.columns), x.rows - first - rows, centre, basis, panel, scores, stage)
-        if offset is not None:
-            for i in range(rows):
-                row = scores.data + i * scores.row_step
-                for j in range(0, out.columns, lanes(row)):
-                    store(row, j, load(row, j) + load(offset, j))
-        finite &= unpack(scores, part(out, first, rows, 0, out.columns))
-        first += rows
+        block = part(x, first, min(panel.rows, x.rows - first), 0, x.columns)
+        m = 0
+        while m < k:
+            own = part(basis, 0, x.columns, m, min(strip, k - m))
+            if m == 0:
+                _score_block(block, x.rows - first - block.rows, centre, own, panel, scores, stage)
+            else:
+                multiply(part(panel, 0, block.rows, 0, x.columns), own, scores, False, False, NOTHING_AHEAD)
+            finite &= unpack(scores, advanced(offset, m), part(out, first, block.rows, m, own.columns))
+            m += strip
+        first += block.rows
     release(panel.data)
     release(stage)
     return finite
@@ -195,7 +200,7 @@ def combine_rows(mixes: Matrix, x: Matrix, centre: Matrix, roots: Span | None, o
                 False,
                 lines_of(ahead),
             )
-        unpack(result, part(out, 0, k, j, columns))
+        unpack(result, None, part(out, 0, k, j, columns))
     release(panel.data)
     release(result.data)
     release(stage)

@@ -12,12 +12,13 @@ from .accuracy import (
     fits_type,
     is_single,
     orient,
+    rank_values,
 )
 from .centering import HIGH, LOW, SCALE
 from .covariance import COLUMN_ROWS, SQUARES
 from .jit import inline, jit
 from .memory import Matrix, Span, allocate, item_size, matrix, reinterpret
-from .simd import Number, convert, select, splat
+from .simd import Number, any_lane, convert, select, splat
 
 LANE_REGISTERS = 2  # two registers to a number, so that one's roots and divisions overlap with the other's
 
@@ -44,9 +45,14 @@ def lane_of(numbers: Matrix, lane: int) -> Matrix:
 def settle(ledger: Matrix, axes: Matrix, rank: Number, k: int, components: Span) -> Number:
     """Give ranked eigenpairs their final values and signs. Return 1 if a kept value is out of range, and else 0."""
     orient(axes, components)
-    faults = splat(0.0, rank)
+    faults = dropped = splat(0.0, rank)
     for i in range(axes.rows):
-        value = ledger[VALUE, i] = final_value(ledger, i, rank)
+        value = final_value(ledger, i, rank)
+        ledger[VALUE, i], dropped = value, select(ledger[RANK, i] < rank, dropped + (ledger[VALUE, i] - value), dropped)
+    if any_lane(dropped > 0.0):  # a value below its floor may have stood above a smaller one
+        rank_values(ledger)
+    for i in range(axes.rows):
+        value = ledger[VALUE, i]
         faults = select(fits_type(value, is_single(components)) | (ledger[RANK, i] >= k + 0.0), faults, 1.0)
     return faults
 

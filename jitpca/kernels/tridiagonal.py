@@ -36,6 +36,7 @@ BAND_ROWS = 3
 
 _WIDTH = REGISTERS // 8  # registers to a number: enough to hide the latency of a recurrence
 _NEAR = 2e-3  # vectors whose values are closer than this share of their size are not orthogonal enough by themselves
+_MAX_OVERLAP = 5e-13
 _MAX_RESIDUAL = 64 * EPSILON
 
 
@@ -64,6 +65,33 @@ def _sturm(diagonal: Span, squares: Span, n: int, x: Number) -> tuple[Number, Nu
     return balance, now / slope
 
 
+@inline
+def _converge(
+    diagonal: Span, squares: Span, n: int, margin: float, wanted: Number, low: Number, high: Number
+) -> Number:
+    """Finish by Newton's method, in each lane for as long as it converges on the wanted value, and else by halving."""
+    zero = zeros(_WIDTH)
+    x, last_step, reach, pending = 0.5 * (low + high), zero + np.inf, zero + 2.0, zero + 1.0
+    for _ in range(200):
+        balance, step = _sturm(diagonal, squares, n, x - margin)
+        direction = copysign(1.0, balance - wanted)
+        low, high = select(direction > 0.0, x, low), select(direction > 0.0, high, x)
+        step, room = step * direction, high - low
+        is_next = balance - wanted == direction  # no other value lies between x and the wanted one
+        converges = is_next & (step >= 0.0) & (step <= smaller(room, 0.5 * last_step))
+        # A first step is at least 1/n of the way. Later ones show how fast the error falls.
+        shrinkage = select(last_step < np.inf, 4.0 * (step / last_step) * (step / last_step), n)
+        error_left = select(converges, step * shrinkage, room)
+        # Where Newton stalls, the value is probably near: overshoot, to bring in the far end of the bracket.
+        reach = select(converges, reach, 4.0 * reach)
+        move = select(converges, step, smaller(0.5 * room, reach * last_step))
+        x, last_step = fma(pending * direction, move, x), select(converges, step, np.inf)
+        pending = select(error_left > EPSILON * x, pending, 0.0)
+        if not any_lane(pending > 0.0):
+            break
+    return x
+
+
 @kernel
 def eigenvalues(bands: Matrix, margin: float, first: int, stop: int) -> None:
     """Enter the values from the first-th largest to before the stop-th, each to eps times itself plus the `margin`."""
@@ -81,20 +109,7 @@ def eigenvalues(bands: Matrix, margin: float, first: int, stop: int) -> None:
             middle = between(low, high)
             is_below = _sturm(diagonal, squares, n, middle - margin)[0] > wanted
             low, high = select(is_below, middle, low), select(is_below, high, middle)
-        x, last, reach, pending = 0.5 * (low + high), zero + np.inf, zero + 2.0, zero + 1.0
-        for _ in range(200):
-            balance, step = _sturm(diagonal, squares, n, x - margin)
-            direction = copysign(1.0, balance - wanted)
-            low, high = select(direction > 0.0, x, low), select(direction > 0.0, high, x)
-            step, room, enough = step * direction, high - low, EPSILON * x
-            converges = (balance - wanted == direction) & (step >= 0.0) & (step <= smaller(room, 0.5 * last))
-            left = select(converges, step * select(last < np.inf, 4.0 * (step / last) * (step / last), n), room)
-            # Where Newton stalls, the value is probably near: overshoot, to bring in the far end of the bracket.
-            reach = select(converges, reach, 4.0 * reach)
-            x = fma(pending * direction, select(converges, step, smaller(0.5 * room, reach * last)), x)
-            last, pending = select(converges, step, np.inf), select(left > enough, pending, 0.0)
-            if not any_lane(pending > 0.0):
-                break
+        x = _converge(diagonal, squares, n, margin, wanted, low, high)
         store_first(bands.data, VALUES * bands.row_step + start, stop - start, x - margin)
     release(squares)
 
@@ -141,12 +156,19 @@ def _iterate(bands: Matrix, margin: float, start: int, scratch: Span, sizes: Spa
     return not any_lane(select(is_sound, zero, count - lane_numbers(zero)) > 0.0)
 
 
+@inline
+def _add(target: Span, factor: float, row: Span, length: int) -> None:
+    for j in range(0, length, lanes(row)):
+        store(target, j, fma(factor, load(row, j), load(target, j)))
+
+
 @jit
-def _remove(vectors: Matrix, i: int, other: int) -> None:
+def _remove(vectors: Matrix, i: int, other: int) -> float:
+    """Make a vector orthogonal to another, and return their overlap."""
     row, unwanted = vectors.data + i * vectors.row_step, vectors.data + other * vectors.row_step
-    overlap = -padded_dot(row, unwanted, vectors.columns)
-    for j in range(0, vectors.columns, lanes(row)):
-        store(row, j, fma(overlap, load(unwanted, j), load(row, j)))
+    overlap = padded_dot(row, unwanted, vectors.columns)
+    _add(row, -overlap, unwanted, vectors.columns)
+    return overlap
 
 
 @jit
@@ -169,6 +191,45 @@ def _is_eigenvector(bands: Matrix, vectors: Matrix, i: int) -> bool:
     return sqrt(squares) <= _MAX_RESIDUAL * bands[VALUES, 0]
 
 
+@jit
+def _part_from_neighbours(bands: Matrix, sizes: Span, repeats: Span, vectors: Matrix, i: int) -> int:
+    """Make a vector orthogonal to the earlier ones that are near it, and return how many they are."""
+    count = 0
+    for other in range(i - 1, -1, -1):
+        gap = (bands[VALUES, other] - bands[VALUES, i]) / _NEAR
+        if gap * gap > sizes[i] * 2.0 * bands[VALUES, 0]:  # no size is above twice the first value
+            break
+        if gap * gap < sizes[i] * sizes[other] and not repeats[other]:
+            overlap = _remove(vectors, i, other)
+            sizes[i] += overlap * overlap * sizes[other]
+            count += 1
+    return count
+
+
+@jit
+def _replace_repeat(bands: Matrix, repeats: Span, vectors: Matrix, i: int) -> bool:
+    """What all the other vectors leave of a repeat is the vector that is missing. Say whether that held."""
+    for _ in range(4):
+        for other in range(bands.columns):
+            if not repeats[other]:
+                _remove(vectors, i, other)
+        if _normalise(vectors, i):
+            repeats[i] = 0
+            return _is_eigenvector(bands, vectors, i)
+    return False
+
+
+@jit
+def _are_orthonormal(vectors: Matrix, k: int, total: Span) -> bool:
+    """Test each vector against a sum of them all. That shows any overlap which the rules above have missed."""
+    for i in range(k):
+        _add(total, 1.0, vectors.data + i * vectors.row_step, vectors.columns)
+    sound = True
+    for i in range(k):
+        sound &= abs(padded_dot(total, vectors.data + i * vectors.row_step, vectors.columns) - 1.0) < _MAX_OVERLAP
+    return sound
+
+
 @kernel
 def eigenvectors(bands: Matrix, margin: float, k: int, vectors: Matrix) -> bool:
     """Write at least the leading k vectors to the rows of a padded square. Say whether that worked.
@@ -176,34 +237,20 @@ def eigenvectors(bands: Matrix, margin: float, k: int, vectors: Matrix) -> bool:
     It fails on hundreds of equal values, for which other methods are faster, and at times on several sets of them.
     """
     n, zero = bands.columns, zeros(_WIDTH)
-    scratch = allocate(2 * (n + 8) + n // lanes(zero) + 1, zero)
-    sizes = reinterpret(scratch + 2 * (n + 8), 0.0)  # 0 for a repeat: a vector that had mostly been found before
-    budget, sound, i = 20 * n + 20_000, True, 0
-    while sound and i < k:
+    scratch, sizes = allocate(2 * (n + 8), zero), allocate(3 * (n + 8), 0.0)
+    total, repeats = sizes + (n + 8), reinterpret(sizes + 2 * (n + 8), n)  # vectors that had mostly been found before
+    budget, needed, sound, i = 20 * n + 20_000, k, True, 0  # the budget is of products of two vectors
+    while sound and i < needed:
         if i % lanes(zero) == 0:
             sound = _iterate(bands, margin, i, scratch, sizes, vectors)
-        other, before = i - 1, budget
-        while other >= 0:
-            gap = (bands[VALUES, other] - bands[VALUES, i]) / _NEAR
-            if gap * gap > sizes[i] * 2.0 * bands[VALUES, 0]:
-                break
-            if gap * gap < sizes[i] * sizes[other]:
-                _remove(vectors, i, other)
-                budget -= 1
-            other -= 1
-        if budget < before and not _normalise(vectors, i):
-            sizes[i], k, budget = 0.0, n, budget - n
+        neighbours = _part_from_neighbours(bands, sizes, repeats, vectors, i)
+        if neighbours > 0 and not _normalise(vectors, i):
+            repeats[i], needed, budget = 1, n, budget - n
+        budget -= neighbours
         sound, i = sound and budget > 0, i + 1
-    # What all the other vectors leave of a repeat is the vector that is missing.
-    for i in range(k if sound else 0):
-        if sizes[i] == 0.0:
-            for _ in range(4):
-                for other in range(n):
-                    if sizes[other] > 0.0:
-                        _remove(vectors, i, other)
-                if _normalise(vectors, i):
-                    sizes[i] = 1.0
-                    break
-            sound &= sizes[i] > 0.0 and _is_eigenvector(bands, vectors, i)
+    for i in range(needed):
+        sound = sound and (not repeats[i] or _replace_repeat(bands, repeats, vectors, i))
+    sound = sound and _are_orthonormal(vectors, needed, total)
     release(scratch)
+    release(sizes)
     return sound

@@ -19,7 +19,9 @@ from ..kernels.accuracy import (
     SPREAD,
     TOLERANCE,
     VALUE,
+    crowded_error,
     is_entangled,
+    jacobi_growth,
 )
 from ..kernels.small import LARGEST_JACOBI
 from ..table import product
@@ -41,10 +43,12 @@ def jacobi_pairs(c: Array) -> Pairs:
     values, vectors = np.empty(len(c)), np.empty(c.shape)
     if len(c) > LARGEST_TWO_SIDED and one_sided.definite_eigenpairs(c, values, vectors):
         vectors /= np.sqrt(values)[:, None]
-        return Pairs(values, vectors, np.zeros(len(c)))
-    if symmetric.eigenpairs(c, values, vectors) != symmetric.SOLVED:
+    elif symmetric.eigenpairs(c, values, vectors) == symmetric.SOLVED:
+        values, vectors = values[::-1], vectors.T[::-1]
+    else:
         raise ConvergenceError("the Jacobi method did not converge")
-    return Pairs(values[::-1], vectors.T[::-1], np.zeros(len(c)))
+    growth = ROUNDING * jacobi_growth.py_func(len(c))
+    return Pairs(values, vectors, growth * spreads(vectors, np.abs(c.diagonal())) if growth else np.zeros(len(c)))
 
 
 class _Reduction:
@@ -87,6 +91,7 @@ class Basis:
 
     def __init__(self, c: Array, jacobi_only: bool = False) -> None:
         self.matrix, self.values, self.error = c, np.zeros(len(c)), 0.0
+        self._jacobi_errors: Array | None = None  # unlike the other methods', they are relative to each value
         self.varying = m = int(np.count_nonzero(c.diagonal()))
         self._axes: Array = np.empty((0, len(c)))  # the leading ones, as far as they have been asked for
         if jacobi_only or m <= LARGEST_JACOBI or c.diagonal().min() < 0:  # rounding can make it so
@@ -120,7 +125,9 @@ class Basis:
         varying = np.sort(self._order[:m])
         c = self.matrix[varying][:, varying]
         if by_jacobi:
-            self.values[:m], self._axes[:m, varying], _ = jacobi_pairs(c)
+            self._jacobi_errors = np.zeros(len(self.matrix))
+            self.values[:m], self._axes[:m, varying], self._jacobi_errors[:m] = jacobi_pairs(c)
+            self.error = self._jacobi_errors.max()
         else:
             values, vectors = np.linalg.eigh(c)
             self.values[:m], self._axes[:m, varying], self.error = values[::-1], vectors.T[::-1], ROUNDING * values[-1]
@@ -134,27 +141,39 @@ class Basis:
 
     def is_enough(self, k: int, rank: int, noise: float, single: bool, kept_noise: float | None = None) -> bool:
         """Say whether the leading k values meet the contract, given the noise in any direction and in theirs."""
-        rank, worst = min(rank, self.varying), self.error + noise
+        rank = min(rank, self.varying)
         if rank == 0:
             return True
-        kept = (
-            self.error + (noise if kept_noise is None else kept_noise)
-            <= (SINGLE_TOLERANCE if single else TOLERANCE) * self.values[min(k, rank) - 1]
-        )
-        return kept and (k >= rank or worst <= DISCARDED_TOLERANCE * self.values[k])
+        k, kept_noise = min(k, rank), noise if kept_noise is None else kept_noise
+        if k < rank and self.error + noise > DISCARDED_TOLERANCE * self.values[k]:
+            return False
+        tolerance = SINGLE_TOLERANCE if single else TOLERANCE
+        if self.error + kept_noise * len(self.values) ** 0.5 <= tolerance * self.values[k - 1]:
+            return True
+        return self.bears(np.full(k, self.error), np.full(k, kept_noise), tolerance)
+
+    def bears(self, errors: Array, noises: Array, tolerance: float) -> bool:
+        """Say whether the leading values keep a tolerance, given the solver's errors and the matrix's along each."""
+        p, room = len(self.values), tolerance * self.values[: len(errors)] - errors
+        close = np.flatnonzero(noises * p**0.5 > room)[::-1]
+        return all(crowded_error(self.values, p, i, noises[i]) <= room[i] for i in close.tolist())
 
     def probed(self) -> tuple[Pairs, Array]:
         """Return every pair with its error as measured, which is mostly far below the bound, and the axes' spreads."""
         axes, ledger = self.axes(len(self.matrix)), np.zeros((LEDGER_ROWS, len(self.matrix)))
         ledger[VALUE], ledger[ERROR, : self.varying] = self.values, self.error
         ledger[SPREAD] = spreads(axes, np.abs(self.matrix.diagonal()))
-        if self.error > TOLERANCE / 2 * self.values[: self.varying].min(initial=np.inf) and self.error > 0:
+        if self._jacobi_errors is not None:
+            ledger[ERROR] = self._jacobi_errors
+        elif self.error > TOLERANCE / 2 * self.values[: self.varying].min(initial=np.inf):
             basis.probe(self.matrix, axes, ledger)
         return Pairs(self.values, axes, ledger[ERROR]), ledger[SPREAD]
 
     def resolve(self) -> Pairs:
         """Return every pair, with no more error than the contract allows or the matrix's own rounding causes."""
         c, p, (pairs, spread) = self.matrix, len(self.matrix), self.probed()
+        if self._jacobi_errors is not None:
+            return pairs
         for _ in range(5):
             noise = ROUNDING * spread
             doubtful = pairs.errors > TOLERANCE / 2 * np.abs(pairs.values) + 4 * noise

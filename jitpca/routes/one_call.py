@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import DEFAULT_OPTIONS, NOTHING_GIVEN, result_dtype
-from ..kernels import small
+from ..kernels import small, small_wide
 from ..kernels.accuracy import SUMMARY_ROWS
 from ..scatter import narrow_of
 
@@ -35,7 +35,7 @@ def attempts(n: int, p: int, k: int, dtype: np.dtype, weighted: bool) -> list[At
     found: list[tuple[Any, tuple[Any, Any]]] = []
     narrow = narrow_of(n, p)
     if (p > max(2 * n, 8) or p > max(n, 40)) and not weighted and p * (n + 8) * (n + 50) <= 7e6:
-        found.append((small.fit_wide_rows, (None, None)))
+        found.append((small_wide.fit_wide_rows, (None, None)))
     is_small = p <= (160 if n >= p else 40) and n * (p + 7) * (p + 40) <= 2e7
     if n * p <= 1.2e6 if narrow else is_small and p <= small.LARGEST_JACOBI:
         found.append((small.fit_rows, (narrow, None)))  # the part that plain data needs takes half as long to compile

@@ -12,6 +12,8 @@ from ..kernels.covariance import RAW_SQUARES, SQUARES
 from ..scatter import Scatter
 from ..table import Table
 
+UNRESOLVED = "the smallest variances could not be resolved: ask for fewer components, or pass scale=True"
+
 
 def direct_memory(shape: tuple[int, int], k: int) -> float:
     """Estimate the bytes that decomposing the smaller square matrix takes, with k components."""

@@ -21,7 +21,7 @@ from ..kernels.jacobi import EPSILON
 from ..scatter import SINGLE_NOISE, Scatter
 from ..table import Table
 from .eigen import Basis, Pairs, entangled, refine, spreads
-from .problem import Problem
+from .problem import UNRESOLVED, Problem
 
 _MAX_PASSES = 24
 _NARROWEST_SINGLE = 48  # with fewer columns, float64 costs little more
@@ -86,7 +86,7 @@ def refine_until_sure(problem: Problem, pairs: Pairs, ledger: Array | None = Non
             return values[order[: problem.rank]], pairs.axes[order[: problem.kept(pairs.values)]]
         pairs = _refine_from_rows(problem, pairs, entangled(pairs, ledger[DOUBT] > 0), ledger[SPREAD])
         ledger = problem.measure(pairs.axes, problem.variances)
-    raise ConvergenceError("the smallest variances could not be resolved: ask for fewer components, or pass scale=True")
+    raise ConvergenceError(UNRESOLVED)
 
 
 def _refine_from_rows(problem: Problem, pairs: Pairs, chosen: Array, spread: Array) -> Pairs:

@@ -18,7 +18,7 @@ from ..kernels.jacobi import EPSILON
 from ..scatter import DOUBLE_NOISE, SINGLE_NOISE
 from ..table import EVERY, Table, of_array, product
 from .eigen import Basis, resolve, spreads
-from .problem import Problem
+from .problem import UNRESOLVED, Problem
 
 _MAX_ROUNDS = 40
 _ORTHOGONALITY = {FLOAT32: 7e-6, FLOAT64: 7e-13}
@@ -79,7 +79,7 @@ def _probes_well(basis: Basis, rank: int, noise: float) -> bool:
     if noise * (diagonal.mean() / diagonal.max()) > TOLERANCE * basis.values[rank - 1]:
         return False
     pairs, spread = basis.probed()
-    return bool((pairs.errors + noise * (spread / diagonal.max()) <= TOLERANCE * pairs.values)[:rank].all())
+    return basis.bears(pairs.errors[:rank], noise * (spread[:rank] / diagonal.max()), TOLERANCE)
 
 
 def _straighten(axes: Array, risks: Array, limit: float) -> None:
@@ -92,7 +92,7 @@ def _straighten(axes: Array, risks: Array, limit: float) -> None:
     while stop > 0:
         start = max(stop - count, 0)
         overlap = _lower_half(product(axes[start:stop], axes[:stop].T), start)
-        worst = np.abs(overlap).max(axis=1)
+        worst = np.maximum(np.abs(overlap).max(axis=1), 2 * np.abs(overlap.diagonal(start)))
         if len(bent := np.flatnonzero(worst > limit)):
             axes[start + bent] -= product(overlap[bent], axes[:stop], axes.dtype)
         rest = risks[:start].max(initial=0.0)
@@ -146,9 +146,7 @@ def _solve_by_rounds(problem: Problem, table: Table, mixes: Array) -> tuple[Arra
             break
         rows = _mixed(rows, origin, resolve(gram, problem.options.jacobi_only).axes, hold)
     else:
-        raise ConvergenceError(
-            "the smallest variances could not be resolved: ask for fewer components, or pass scale=True"
-        )
+        raise ConvergenceError(UNRESOLVED)
     values = np.where(gram.diagonal() > _floors(problem, rows, lengths), gram.diagonal(), 0.0)
     order = np.argsort(-values, kind="stable")[: problem.rank]
     k = problem.kept(values[order])
