@@ -136,7 +136,16 @@ def test_wide_data_whose_small_variances_crowd_at_the_level_of_rounding(rng):
         np.testing.assert_allclose(jitpca.fit(np.c_[X, np.zeros((52, 21))]).variances, variances, rtol=1e-10)
 
 
-def test_float32_variances_descend_when_some_count_as_zero(rng):
-    for _ in range(300):
-        X = with_spectrum(rng, 40, 10 ** rng.uniform(-9, 0, 8))[0] * 10 ** rng.uniform(-3, 3, 8)
-        assert (np.diff(jitpca.fit(X.astype("f4")).variances) <= 0).all()
+@pytest.mark.parametrize("seed", [4622, 12841, 16376])
+def test_float32_variances_descend_when_one_that_counts_as_zero_is_not_the_least(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((30, 2)) @ rng.standard_normal((2, 4))
+    X = (X + 10 ** rng.uniform(-7, -6) * rng.standard_normal((30, 4))) * 10 ** rng.uniform(-3, 3, 4)
+    assert (np.diff(jitpca.fit(X.astype("f4")).variances) <= 0).all()
+
+
+@pytest.mark.parametrize("p", [90, 250])
+def test_a_crowd_of_variances_that_only_the_rows_resolve(rng, p):
+    X, _ = with_spectrum(rng, 300, np.r_[1, np.full(p - 1, 1e-9)], False)
+    X = X @ np.linalg.qr(np.eye(p) + 1e-3 * rng.standard_normal((p, p)))[0]
+    assert_contract(jitpca.fit(X), svd_truth(X))

@@ -204,13 +204,16 @@ def judge(ledger: Matrix, k: int, rank: Number, single: bool) -> Number:
     for i in range(p):
         value, error = ledger[VALUE, i], ledger[ERROR, i]
         kappa = sqrt(norm * ledger[SPREAD, i] / (value + error))
-        allowed = value * fma(10.0 * epsilon, kappa, tolerance)
+        inherent = 10.0 * epsilon * kappa * value  # what any pass over the rows leaves, whatever the crowd
+        allowed = fma(tolerance, value, inherent)
         discarded = select(ledger[RANK, i] < rank, larger(DISCARDED_TOLERANCE * first_discarded, allowed), error)
         allowed = select(value + error >= last_kept, allowed, discarded)
-        is_null = value + error <= ledger[FLOOR, i]
-        if p > 4 and any_lane((error < allowed) & (error * sqrt(float(p)) > 2.0 * allowed)):
-            crowded = crowded_error(ledger.data + VALUE * ledger.row_step, p, i, error)
-            error = select(error < allowed, crowded, error)
+        is_null, excess = value + error <= ledger[FLOOR, i], error - inherent
+        is_close = (error < allowed) & (excess * sqrt(float(p)) > 2.0 * (allowed - inherent))
+        if p > 4 and any_lane(is_close):
+            error = select(
+                is_close, inherent + crowded_error(ledger.data + VALUE * ledger.row_step, p, i, excess), error
+            )
         settled = (error <= allowed) | is_null
         ledger[DOUBT, i] = select(settled, 0.0, 1.0)
         doubts += ledger[DOUBT, i]
