@@ -35,8 +35,8 @@ DIAGONAL, OFF, VALUES = range(3)
 BAND_ROWS = 3
 
 _WIDTH = REGISTERS // 8  # registers to a number: enough to hide the latency of a recurrence
-_NEAR = 2e-3  # vectors whose values are closer than this share of their size are not orthogonal enough by themselves
-_MAX_OVERLAP = 5e-13
+_NEAR = 4e-3  # vectors whose values are closer than this share of their size are not orthogonal enough by themselves
+_MAX_OVERLAP = 7e-13
 _MAX_RESIDUAL = 64 * EPSILON
 
 
@@ -239,7 +239,7 @@ def eigenvectors(bands: Matrix, margin: float, k: int, vectors: Matrix) -> bool:
     n, zero = bands.columns, zeros(_WIDTH)
     scratch, sizes = allocate(2 * (n + 8), zero), allocate(3 * (n + 8), 0.0)
     total, repeats = sizes + (n + 8), reinterpret(sizes + 2 * (n + 8), n)  # vectors that had mostly been found before
-    budget, needed, sound, i = 20 * n + 20_000, k, True, 0  # the budget is of products of two vectors
+    budget, needed, sound, i = 40 * n + 20_000, k, True, 0  # the budget is of products of two vectors
     while sound and i < needed:
         if i % lanes(zero) == 0:
             sound = _iterate(bands, margin, i, scratch, sizes, vectors)

@@ -96,7 +96,8 @@ def _straighten(axes: Array, risks: Array, limit: float) -> None:
         if len(bent := np.flatnonzero(worst > limit)):
             axes[start + bent] -= product(overlap[bent], axes[:stop], axes.dtype)
         rest = risks[:start].max(initial=0.0)
-        if rest < np.inf and 1.5 * worst.max() * max(rest / risks[start:stop].min(), 1.0) <= limit:
+        margin = 1.5 if count < 128 else 1.0  # the limit has one of its own, which is enough for a large sample
+        if rest < np.inf and margin * worst.max() * max(rest / risks[start:stop].min(), 1.0) <= limit:
             return
         stop, count = start, min(4 * count, 128)
 
