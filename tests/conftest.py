@@ -3,9 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg  # noqa: F401 (loads its BLAS, for the limit below)
+import threadpoolctl
 
 from jitpca import fitting, threads
 from jitpca.routes import one_call
+
+
+# Environments run side by side, where BLAS threads would spin against each other. Our own pool is not affected.
+threadpoolctl.threadpool_limits(1, "blas")
 
 
 @pytest.fixture
