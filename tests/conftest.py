@@ -9,7 +9,6 @@ import threadpoolctl
 from jitpca import fitting, threads
 from jitpca.routes import one_call
 
-
 # Environments run side by side, where BLAS threads would spin against each other. Our own pool is not affected.
 threadpoolctl.threadpool_limits(1, "blas")
 

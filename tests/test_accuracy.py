@@ -6,7 +6,9 @@ import scipy.linalg
 from exact import HARD_INPUTS, Truth, assert_contract, hard_case, svd_truth
 
 import jitpca
-from jitpca.routes import eigen, wide
+from jitpca.checks import Request
+from jitpca.routes import eigen, tall, wide
+from jitpca.table import of_array
 
 every_hard_input = pytest.mark.parametrize("name", HARD_INPUTS)
 
@@ -149,3 +151,12 @@ def test_a_crowd_of_variances_that_only_the_rows_resolve(rng, p):
     X, _ = with_spectrum(rng, 300, np.r_[1, np.full(p - 1, 1e-9)], False)
     X = X @ np.linalg.qr(np.eye(p) + 1e-3 * rng.standard_normal((p, p)))[0]
     assert_contract(jitpca.fit(X), svd_truth(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_tried"), [("float32 offset", True), ("float32 collinear", False), ("float32 one-hot", False)]
+)
+def test_all_components_of_float32_are_tried_in_float32_only_where_that_can_do(name, is_tried):
+    X, truth = hard_case(name, 4000, 140)
+    assert tall.suits_single(of_array(X), Request(140)) == is_tried
+    assert_contract(jitpca.fit(X), truth)

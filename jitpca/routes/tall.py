@@ -25,6 +25,7 @@ from .problem import UNRESOLVED, Problem
 
 _MAX_PASSES = 24
 _NARROWEST_SINGLE = 48  # with fewer columns, float64 costs little more
+_CORNER = 64  # columns
 _LEAST_SINGLE_VALUE = 0.005  # of a correlation matrix, about the least that float32 resolves
 
 
@@ -38,12 +39,19 @@ def suits_single(table: Table, request: Request) -> bool:
         return True
     if p < _NARROWEST_SINGLE or n < 24 * p:
         return False
-    first = Scatter.of(table.read(slice(0, 4 * p)), None, True, True)
-    if standardise(first.count, first.columns, first.matrix, UNIT_VARIANCE, NOTHING_GIVEN) <= 0:
+    # Some of the columns have no lower values than all of them, so a corner of the table can rule it out at once.
+    return all(_resolves_in_single(table, m, p - request.most) for m in sorted({min(p, _CORNER), p}))
+
+
+def _resolves_in_single(table: Table, columns: int, discarded: int) -> bool:
+    if discarded >= columns:
+        return True
+    first = Scatter.of(table.read(slice(0, 4 * columns), slice(0, columns)), None, True, True)
+    if standardise(first.count, first.columns, first.matrix, UNIT_VARIANCE, NOTHING_GIVEN) < 0:
         return False
     assert first.matrix is not None
     basis = Basis(first.matrix)
-    return bool(basis.values[min(request.most, basis.varying) - 1] > _LEAST_SINGLE_VALUE)
+    return basis.varying == 0 or bool(basis.values[min(columns - discarded, basis.varying) - 1] > _LEAST_SINGLE_VALUE)
 
 
 def solve(problem: Problem) -> tuple[Array, Array] | None:
