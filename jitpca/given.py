@@ -24,7 +24,8 @@ _TINY_PRODUCTS = 2500  # plain loops do this many in the time that NumPy takes t
 def assemble(mean: Array, axes: Array, variances: Any = 0.0, rest: Any = 0.0) -> Model:
     """Return a model of axes (k, p) about mean + rest. The rest holds the digits that the mean has no room for."""
     k, p = axes.shape
-    if not all(_is_moderate(array) or np.isfinite(array).all() for array in (mean, axes)):
+    is_small = axes.size <= _FEW_CELLS  # a longer product wakes BLAS threads, which would spin through the projection
+    if not all((is_small and _is_moderate(array)) or np.isfinite(array).all() for array in (mean, axes)):
         raise ValueError("the mean and the axes must be finite")
     summary = np.zeros((SUMMARY_ROWS, p))
     summary[HIGH], summary[LOW], summary[SCALE], summary[SPECTRUM, :k] = mean, rest, 1.0, variances
