@@ -110,12 +110,11 @@ def _from_pandas(frame: Any, name: str) -> Table:
     # Two conversions overlap in memory only if all the columns are one array, which then comes uncopied.
     sample = frame if frame.size <= _FEW_CELLS else frame.iloc[:1]
     array = sample.to_numpy()
-    if frame.shape[1] > 1 and array.dtype in READABLE and np.may_share_memory(array, sample.to_numpy()):
-        return of_array(readable(array if sample is frame else frame.to_numpy()), names)
-    dtypes = frame.dtypes.tolist()
+    is_one_array = frame.shape[1] > 1 and array.dtype in READABLE and np.may_share_memory(array, sample.to_numpy())
+    dtypes = [array.dtype] if is_one_array else frame.dtypes.tolist()
     is_uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0] in READABLE
     if is_uniform and (frame.size <= _SMALL_CELLS or len(dtypes) == 1):
-        return of_array(readable(frame.to_numpy()), names)
+        return of_array(readable(array if sample is frame else frame.to_numpy()), names)
     columns = []
     for (label, series), dtype in zip(frame.items(), dtypes, strict=True):
         if dtype == np.dtype(object):

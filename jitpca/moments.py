@@ -148,7 +148,7 @@ class Moments:
         if is_mixed and any(map(exceeds_float64, blocks)):
             return None
         rows, counts = np.concatenate(blocks, dtype=self._dtype if is_mixed else None), np.concatenate(weights)
-        return of_array(rows).replace(names=self._names, weights=None if (counts == 1).all() else counts)
+        return of_array(rows, self._names).replace(weights=None if (counts == 1).all() else counts)
 
     def __repr__(self) -> str:
         return f"<jitpca.Moments of {self.n_samples:,} samples>"
